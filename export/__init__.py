@@ -1,0 +1,1 @@
+"""Checkpoint to ONNX to TensorRT plan, and the check that they agree."""

@@ -1,0 +1,68 @@
+"""ONNX to a TensorRT plan. The network is strongly typed, so precision is the ONNX file's, in every version."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from usct_edge.export.equivalence import require_equivalence
+from usct_edge.runtime import gpu
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY
+from usct_edge.runtime.backends.onnx import OnnxBackend
+from usct_edge.runtime.backends.tensorrt import TensorRtBackend
+from usct_edge.runtime.backends.tensorrt_package import Package, import_package, installed_packages, logger
+from usct_edge.runtime.engine import Engine
+from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.files import whole, write_whole
+from usct_edge.runtime.manifest import FORMAT_VERSION, PlanManifest, plan_manifest_path, sha256
+
+
+def export_plan(
+    model: Path, output: Path, package: Package | None = None, workspace_mb: int = 1024, timing_cache: Path | None = None
+) -> tuple[PlanManifest, float | None]:
+    """Write the plan and its manifest. Also returns the largest difference from ONNX Runtime in m/s, if it could run."""
+    package = package or next(iter(installed_packages()), "tensorrt")
+    trt, here = import_package(package), gpu.find_gpu()
+    if here is None and package == "tensorrt":
+        raise UsctError(f"TensorRT builds a plan on the GPU that will run it, and none was found. {NO_GPU_REMEDY}.")
+    with Engine(OnnxBackend(model, "cpu")) as source:
+        plan = build(trt, model.read_bytes(), workspace_mb, timing_cache, for_this_gpu=here is not None)
+        manifest = PlanManifest(
+            FORMAT_VERSION, sha256(plan), source.backend.digest, package, trt.__version__, here, source.manifest
+        )
+        difference = None
+        if here is not None:
+            with Engine(TensorRtBackend(plan, manifest, "the new plan")) as engine:
+                difference = require_equivalence(source.outputs, engine.outputs, source.geometry)
+    with whole(plan_manifest_path(output)) as beside:
+        beside.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+        write_whole(output, plan)
+    return manifest, difference
+
+
+def build(trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, for_this_gpu: bool) -> bytes:
+    log = logger(trt)
+    builder = trt.Builder(log)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, log)
+    if not parser.parse(model):
+        errors = "; ".join(parser.get_error(n).desc() for n in range(parser.num_errors))
+        raise UsctError(f"TensorRT {trt.__version__} cannot parse the model: {errors}. Run the ONNX file instead.")
+    config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
+    # TF32's ten bits would bury the echoes under the direct wave's rounding.
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if for_this_gpu and hasattr(trt, "ComputeCapability"):  # TensorRT-RTX otherwise leaves out older GPUs.
+        config.num_compute_capabilities = 1
+        if not config.set_compute_capability(trt.ComputeCapability.CURRENT, 0):
+            raise UsctError(f"TensorRT-RTX does not support this GPU: {log.take()}. Use the tensorrt package.")
+    if timing_cache is not None:
+        cache = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")
+        if cache is None or not config.set_timing_cache(cache, False):
+            raise UsctError(f"{timing_cache} is not a timing cache of this GPU and TensorRT. Delete it, or name another.")
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise UsctError(f"TensorRT {trt.__version__} could not build the plan: {log.take()}. Try a larger --workspace-mb.")
+    if timing_cache is not None:
+        write_whole(timing_cache, bytes(config.get_timing_cache().serialize()))
+    return bytes(plan)

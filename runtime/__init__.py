@@ -1,0 +1,19 @@
+"""What a cart needs: frames in, engines, probe health and results out. It never imports PyTorch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from usct_edge.runtime.engine import Engine, Result, load
+    from usct_edge.runtime.errors import FrameError, UsctError
+    from usct_edge.runtime.health import Health
+    from usct_edge.runtime.limits import Limits
+
+__all__ = ["Engine", "FrameError", "Health", "Limits", "Result", "UsctError", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that `usct-edge --help` loads neither NumPy nor a back end.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{'errors' if name.endswith('Error') else 'engine'}"), name)

@@ -1,0 +1,105 @@
+"""The arrays in a file, by name, opened so that only the parts asked for are ever read."""
+
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.errors import UsctError
+
+LARGEST_FORTRAN_BYTES = 256_000_000
+
+
+class Array(Protocol):
+    """Indexed by a position on the first axis, or by `...` for everything."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: Any) -> NDArray[Any]: ...
+
+
+class ZippedArray:
+    """A member of an .npz file. NumPy's own reader would load all of it."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream = stream
+        short_header = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if short_header else np.lib.format.read_array_header_2_0
+        self.shape, self.fortran_order, self.dtype = read_header(stream)
+        self.start = stream.tell()
+        self.everything: NDArray[Any] | None = None
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        if index is ... or self.fortran_order:
+            if self.fortran_order and math.prod(self.shape) * self.dtype.itemsize > LARGEST_FORTRAN_BYTES:
+                raise ValueError("its frames are interleaved (Fortran order); save np.ascontiguousarray(frames)")
+            if self.everything is None:
+                self.stream.seek(0)
+                self.everything = np.lib.format.read_array(self.stream)
+            return self.everything[index]
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.stream.seek(self.start + index * size)
+        return np.frombuffer(self.stream.read(size), self.dtype).reshape(self.shape[1:])
+
+
+@contextmanager
+def _npy(path: Path) -> Iterator[Mapping[str, Array]]:
+    with path.open("rb") as stream:
+        if stream.read(6) == b"MATLAB":
+            raise UsctError(f"{path} is a MATLAB file despite its name. Load it with SciPy and save it with np.save.")
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except ValueError as error:
+        if "mmap length" in str(error):
+            raise ValueError("it is cut short") from error
+        raise
+    yield {"": array}
+
+
+@contextmanager
+def _npz(path: Path) -> Iterator[Mapping[str, Array]]:
+    with zipfile.ZipFile(path) as archive, ExitStack() as streams:
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        yield {name[:-4]: ZippedArray(streams.enter_context(archive.open(name))) for name in names}
+
+
+@contextmanager
+def _hdf5(path: Path) -> Iterator[Mapping[str, Array]]:
+    import h5py
+    import hdf5plugin  # noqa: F401 - registers Blosc, which zea compresses with
+
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visit(names.append)
+        yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset) and file[name].shape}
+
+
+OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]] = {
+    ".npy": _npy,
+    ".npz": _npz,
+    ".h5": _hdf5,
+    ".hdf5": _hdf5,
+}
+
+
+def open_arrays(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+    if path.suffix.lower() not in OPENERS:
+        raise UsctError(f"{path} is of a type that cannot be read. Save it as one of {', '.join(OPENERS)}.")
+    if path.stat().st_size == 0:
+        raise ValueError("it is empty")
+    return OPENERS[path.suffix.lower()](path)
+
+
+def is_array_file(path: Path) -> bool:
+    """Hidden files are left out: they are half-written ones, or a desktop's own."""
+    return path.suffix.lower() in OPENERS and not path.name.startswith(".") and not path.is_dir()
+
+
+def describe(arrays: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name} {array.shape}".strip() for name, array in list(arrays.items())[:12]) or "no array"

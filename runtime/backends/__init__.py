@@ -1,0 +1,1 @@
+"""The back ends that execute a model: ONNX Runtime and TensorRT."""

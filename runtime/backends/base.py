@@ -1,0 +1,30 @@
+"""What an engine asks of a back end."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.manifest import Manifest
+
+NO_GPU_REMEDY = "Check that nvidia-smi lists one and CUDA_VISIBLE_DEVICES does not hide it"
+
+
+class Backend(ABC):
+    name: str  # what runs the model, and where
+    manifest: Manifest
+    digest: str  # SHA-256 of the model file
+
+    @abstractmethod
+    def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
+        """From (path, source, time, receiver) of any real type to outputs that are the caller's to keep."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
+    # A value past single precision becomes infinite, which the engine sees in the outputs and rescales.
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        np.copyto(buffer.reshape(frame.shape), frame, casting="unsafe")

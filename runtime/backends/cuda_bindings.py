@@ -1,0 +1,77 @@
+"""`Cuda` on NVIDIA's cuda-bindings, with graph replay."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from usct_edge.runtime.backends.cuda import Cuda
+from usct_edge.runtime.errors import UsctError
+
+
+def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+    """Every driver call returns its status first, and its result, if it has one, second."""
+    status, *result = function(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise UsctError(f"{function.__name__} failed with {status.name}. Check the GPU with nvidia-smi, then restart.")
+    return result[0] if result else None
+
+
+class Binding(Cuda):
+    def __init__(self) -> None:
+        call(driver.cuInit, 0)
+        self.device = call(driver.cuDeviceGet, 0)
+        self.context = call(driver.cuDevicePrimaryCtxRetain, self.device)
+        self.owned = ExitStack()
+        with self.current():
+            self.stream = int(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+        self.owned.callback(call, driver.cuStreamDestroy, self.stream)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call(driver.cuCtxPushCurrent, self.context)
+        try:
+            yield
+        finally:
+            call(driver.cuCtxPopCurrent)
+
+    def allocate(self, shape: tuple[int, ...]) -> tuple[NDArray[np.float32], int]:
+        count = math.prod(shape)
+        host = call(driver.cuMemAllocHost, 4 * count)
+        self.owned.callback(call, driver.cuMemFreeHost, host)
+        device = call(driver.cuMemAlloc, 4 * count)
+        self.owned.callback(call, driver.cuMemFree, device)
+        return np.frombuffer((ctypes.c_float * count).from_address(int(host)), np.float32).reshape(shape), int(device)
+
+    def upload(self, host: NDArray[np.float32], device: int) -> None:
+        call(driver.cuMemcpyHtoDAsync, device, host.ctypes.data, host.nbytes, self.stream)
+
+    def download(self, host: NDArray[np.float32], device: int) -> None:
+        call(driver.cuMemcpyDtoHAsync, host.ctypes.data, device, host.nbytes, self.stream)
+
+    def synchronize(self) -> None:
+        call(driver.cuStreamSynchronize, self.stream)
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        # Thread-local, so that a trainer in another thread may go on using CUDA meanwhile.
+        call(driver.cuStreamBeginCapture, self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        try:
+            enqueue()
+        finally:
+            graph = call(driver.cuStreamEndCapture, self.stream)
+            self.owned.callback(call, driver.cuGraphDestroy, graph)
+        replay = call(driver.cuGraphInstantiate, graph, 0)
+        self.owned.callback(call, driver.cuGraphExecDestroy, replay)
+        return lambda: call(driver.cuGraphLaunch, replay, self.stream)
+
+    def close(self) -> None:
+        try:
+            with self.current():
+                self.owned.close()
+        finally:
+            call(driver.cuDevicePrimaryCtxRelease, self.device)

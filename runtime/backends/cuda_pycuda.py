@@ -1,0 +1,66 @@
+"""`Cuda` on PyCUDA, which has no graphs. `pycuda.autoinit` is avoided: it makes a context apart from TensorRT's."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+from pycuda import driver
+
+from usct_edge.runtime.backends.cuda import Cuda
+from usct_edge.runtime.errors import UsctError
+
+NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, which PyCUDA does not name
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except driver.Error as error:
+        raise UsctError(f"{error}. Check the GPU with nvidia-smi, then restart.") from error
+
+
+class Binding(Cuda):
+    def __init__(self) -> None:
+        with _explained():
+            driver.init()
+            self.context = driver.Device(0).retain_primary_context()
+        self.owned = ExitStack()
+        with self.current():
+            self.queue = driver.Stream(NON_BLOCKING)
+        self.stream = self.queue.handle
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        with _explained():
+            self.context.push()
+            try:
+                yield
+            finally:
+                driver.Context.pop()
+
+    def allocate(self, shape: tuple[int, ...]) -> tuple[NDArray[np.float32], int]:
+        host = driver.pagelocked_empty(shape, np.float32)
+        self.owned.callback(host.base.free)
+        device = driver.mem_alloc(host.nbytes)
+        self.owned.callback(device.free)
+        return host, int(device)
+
+    def upload(self, host: NDArray[np.float32], device: int) -> None:
+        driver.memcpy_htod_async(device, host, self.queue)
+
+    def download(self, host: NDArray[np.float32], device: int) -> None:
+        driver.memcpy_dtoh_async(host, device, self.queue)
+
+    def synchronize(self) -> None:
+        self.queue.synchronize()
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        return enqueue
+
+    def close(self) -> None:
+        with self.current():
+            self.owned.close()
+            del self.queue
+        del self.context  # PyCUDA releases the primary context with its last reference.

@@ -1,0 +1,71 @@
+"""ONNX Runtime, on the CPU or with CUDA."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from usct_edge.runtime import gpu
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend, fill
+from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.manifest import INPUT_NAME, METADATA_KEY, Manifest, decode, sha256
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+CUDA_REMEDY = "Run pip install 'onnxruntime-gpu[cuda,cudnn]', use a TensorRT plan, or pass --device cpu."
+MOST_THREADS = 8  # A frame's operators are too small to gain from more.
+
+
+def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Failures are raised, and need no second telling.
+    # Left alone, ONNX Runtime counts the host's cores, however few of them this process may use.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    options.intra_op_num_threads = min(cores, MOST_THREADS)
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if cuda:
+        if hasattr(onnxruntime, "preload_dlls"):
+            onnxruntime.preload_dlls()  # finds CUDA and cuDNN that pip installed
+        # TF32's ten bits would bury the echoes under the direct wave's rounding.
+        providers.insert(0, (CUDA_PROVIDER, {"use_tf32": 0}))
+    session = onnxruntime.InferenceSession(model, options, providers)
+    session.disable_fallback()
+    return session
+
+
+class OnnxBackend(Backend):
+    def __init__(self, path: Path, device: str) -> None:
+        cuda = device != "cpu" and gpu.find_gpu() is not None
+        if device == "cuda" and not cuda:
+            raise UsctError(f"CUDA was asked for, but no NVIDIA GPU was found. {NO_GPU_REMEDY}, or pass --device cpu.")
+        with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
+            model = path.read_bytes()
+            self.session = open_session(model, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
+            metadata = self.session.get_modelmeta().custom_metadata_map
+            if METADATA_KEY not in metadata:
+                raise UsctError(f"{path} has no usct-edge manifest. Make the file with: usct-edge export onnx")
+            self.manifest = decode(metadata[METADATA_KEY], Manifest, path)
+        # ONNX Runtime drops to the CPU without raising when its CUDA libraries do not load.
+        on_gpu = self.session.get_providers()[0] == CUDA_PROVIDER
+        if cuda and not on_gpu:
+            if device == "cuda":
+                raise UsctError(f"ONNX Runtime cannot use the GPU here. {CUDA_REMEDY}")
+            logging.getLogger(__name__).warning("Running on the CPU, as ONNX Runtime cannot use the GPU. %s", CUDA_REMEDY)
+        self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if on_gpu else 'the CPU'}"
+        self.digest = sha256(model)
+        self.outputs = [output.name for output in self.session.get_outputs()]
+        self.buffer = np.empty(self.session.get_inputs()[0].shape, np.float32)
+
+    def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
+        if not (frame.dtype == np.float32 and frame.flags.c_contiguous and frame.flags.aligned):
+            fill(self.buffer, frame)
+            frame = self.buffer
+        results = self.session.run(self.outputs, {INPUT_NAME: frame.reshape(self.buffer.shape)})
+        return dict(zip(self.outputs, results, strict=True))
+
+    def close(self) -> None:
+        del self.session, self.buffer

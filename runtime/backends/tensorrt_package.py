@@ -1,0 +1,51 @@
+"""TensorRT and TensorRT-RTX, which are one API under two names."""
+
+from importlib import import_module
+from typing import Any, Literal
+
+from usct_edge.runtime.backends import cuda
+from usct_edge.runtime.errors import UsctError, install_command
+
+Package = Literal["tensorrt", "tensorrt_rtx"]
+PACKAGES: tuple[Package, ...] = "tensorrt", "tensorrt_rtx"
+OLDEST = 10, 3
+
+_loggers: dict[Any, Any] = {}
+
+
+def installed_packages() -> list[Package]:
+    return [package for package in PACKAGES if cuda.is_installed(package)]
+
+
+def import_package(package: Package) -> Any:
+    try:
+        trt = import_module(package)
+    except (ImportError, OSError) as error:
+        raise UsctError(
+            f"{package} cannot be imported ({error}). Run: {install_command(package.replace('_', '-'))}. On a Jetson, "
+            "make the environment with --system-site-packages, so that it sees JetPack's TensorRT."
+        ) from error
+    if package == "tensorrt" and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
+        raise UsctError(f"TensorRT {trt.__version__} is too old. Install {OLDEST[0]}.{OLDEST[1]} or later.")
+    return trt
+
+
+def logger(trt: Any) -> Any:
+    """A logger whose `take()` gives the errors since the last call. TensorRT keeps the first logger for good."""
+    if trt not in _loggers:
+
+        class Collector(trt.ILogger):  # type: ignore[misc]
+            def __init__(self) -> None:
+                trt.ILogger.__init__(self)
+                self.errors: list[str] = []
+
+            def log(self, severity: Any, message: str) -> None:
+                if severity in (trt.ILogger.Severity.ERROR, trt.ILogger.Severity.INTERNAL_ERROR):
+                    self.errors = [*self.errors[:2], message]
+
+            def take(self) -> str:
+                errors, self.errors = self.errors, []
+                return "; ".join(errors) or "no reason given"
+
+        _loggers[trt] = Collector()
+    return _loggers[trt]

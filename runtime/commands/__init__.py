@@ -1,0 +1,1 @@
+"""The commands that a cart runs, one to a module."""

@@ -1,0 +1,43 @@
+"""The errors that a user can mend. Each says what came, what was expected and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from usct_edge.runtime.health import Health
+
+
+class UsctError(Exception):
+    """The work cannot start or go on. Commands exit with status 2."""
+
+
+class CheckError(UsctError):
+    """A check ran and failed. Commands exit with status 1."""
+
+
+class FrameError(UsctError):
+    """One frame cannot give a trustworthy result. Other frames are unaffected."""
+
+    def __init__(self, message: str, health: "Health | None" = None) -> None:
+        super().__init__(message)
+        self.health = health  # None if the frame never reached the model
+
+
+def install_command(extra: str) -> str:
+    return f"pip install '.[{extra}]' (in the usct-edge checkout)"
+
+
+@contextmanager
+def reading(path: Path, kind: str, remedy: str = "Copy or save it again.") -> Iterator[None]:
+    """Report whatever a library raises on a damaged file as that file's fault."""
+    try:
+        yield
+    except UsctError:
+        raise
+    except FileNotFoundError as error:
+        raise UsctError(f"{error.filename or path} does not exist. Check the path.") from error
+    except Exception as error:
+        detail = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise UsctError(f"{path} cannot be read as {kind}: {detail}. {remedy}") from error

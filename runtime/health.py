@@ -1,0 +1,123 @@
+"""Probe health: each element's state, a verdict on the frame, and what the operator should do."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.limits import Limits
+from usct_edge.runtime.selftest import Outputs
+
+STATES = "ok", "weak", "noisy", "dead"
+OK, WEAK, NOISY, DEAD = range(4)
+IGNORED_SHARE = 0.1  # of an even share of attention
+BEHIND_PEERS_DB = 20.0
+
+RE_GEL = "re-gel and reseat the probe"
+CHECK_CONNECTOR = "check the connector"
+CHECK_NOISE = "look for electrical interference, and check the connector"
+TAKE_OUT = "check the connector; if the fault stays, take the probe out of service"
+
+
+@dataclass(frozen=True)
+class Elements:
+    """The transmitters, or the receivers. Arrays are (probe, element), and elements are numbered along them."""
+
+    state: NDArray[np.int_]  # an index into STATES
+    level_db: NDArray[np.float32]
+    snr_db: NDArray[np.float32]
+
+    @property
+    def live(self) -> NDArray[np.bool_]:
+        return self.state < NOISY
+
+    def numbers(self, *states: int) -> list[int]:
+        return np.flatnonzero((self.state.reshape(-1, 1) == states).any(1)).tolist()
+
+
+@dataclass(frozen=True)
+class Health:
+    verdict: Literal["ok", "degraded", "unusable"]
+    action: str | None
+    reason: str | None  # why the frame is unusable
+    transmitters: Elements = field(repr=False)
+    receivers: Elements = field(repr=False)
+
+    @property
+    def failed_transmitters(self) -> list[int]:
+        return self.transmitters.numbers(NOISY, DEAD)
+
+    @property
+    def failed_receivers(self) -> list[int]:
+        return self.receivers.numbers(NOISY, DEAD)
+
+    @property
+    def weak_transmitters(self) -> list[int]:
+        return self.transmitters.numbers(WEAK)
+
+    @property
+    def weak_receivers(self) -> list[int]:
+        return self.receivers.numbers(WEAK)
+
+    def as_json(self) -> dict[str, Any]:
+        kinds = {"transmitters": self.transmitters, "receivers": self.receivers}
+        groups = {"failed": (NOISY, DEAD), "dead": (DEAD,), "noisy": (NOISY,), "weak": (WEAK,)}
+        lists = {f"{group}_{kind}": kinds[kind].numbers(*states) for group, states in groups.items() for kind in kinds}
+        return {"verdict": self.verdict, "action": self.action, **lists}
+
+
+def assess(outputs: Outputs, geometry: Geometry, limits: Limits) -> Health:
+    transmitters, receivers = (
+        _classify(outputs[f"{kind}_level_db"], outputs[f"{kind}_snr_db"], limits)
+        for kind in ("transmitter", "receiver")
+    )
+    if "attention" in outputs:
+        # Attention is only relative, so it condemns a transmitter only where the signal's statistics agree.
+        attention = np.maximum(outputs["attention"][geometry.echo_paths], outputs["attention"][geometry.through_paths])
+        snr_db = transmitters.snr_db
+        clear_db = np.minimum(snr_db.max(1, keepdims=True), limits.frame_snr_db + BEHIND_PEERS_DB)
+        ignored = (attention * attention.shape[1] < IGNORED_SHARE) & (snr_db < clear_db - BEHIND_PEERS_DB)
+        transmitters.state[ignored & transmitters.live] = NOISY
+    if unusable := _unusable(transmitters, receivers, geometry, limits):
+        return Health("unusable", unusable[1], unusable[0], transmitters, receivers)
+    worst = max(transmitters.state.max(), receivers.state.max())
+    if worst == OK:
+        return Health("ok", None, None, transmitters, receivers)
+    action = RE_GEL if worst == WEAK else TAKE_OUT if longest_run(~receivers.live)[0] > 1 else CHECK_CONNECTOR
+    return Health("degraded", action, None, transmitters, receivers)
+
+
+def longest_run(bad: NDArray[np.bool_]) -> tuple[int, int]:
+    """The length and first element number of the longest run in (probe, element). A run stays on one probe."""
+    if not bad.any():
+        return 0, 0
+    edges = np.flatnonzero(np.diff(bad, axis=1, prepend=False, append=False))
+    lengths = edges[1::2] - edges[::2]
+    first = int(edges[2 * lengths.argmax()])
+    return int(lengths.max()), first - first // (bad.shape[1] + 1)
+
+
+def _classify(level_db: NDArray[np.float32], snr_db: NDArray[np.float32], limits: Limits) -> Elements:
+    state = np.where(level_db < limits.weak_db, WEAK, OK)
+    state[snr_db < limits.noisy_db] = NOISY
+    state[level_db < limits.dead_db] = DEAD
+    return Elements(state, level_db, snr_db)
+
+
+def _unusable(transmitters: Elements, receivers: Elements, geometry: Geometry, limits: Limits) -> tuple[str, str] | None:
+    """The reason and the action, if there is no trustworthy map in this frame."""
+    if not transmitters.live.any():
+        return "no pulse stands out from the noise", "check that the probes are connected and firing"
+    shares = ("transmitters", transmitters, limits.live_transmitters), ("receivers", receivers, limits.live_receivers)
+    for probe, name in enumerate(geometry.probes):
+        for kind, elements, least in shares:
+            live = elements.live[probe]
+            if live.mean() < least - 1e-9:
+                return f"only {live.sum()} of the {name} probe's {len(live)} {kind} work", TAKE_OUT
+        snr_db = transmitters.snr_db[probe, transmitters.live[probe]].mean()
+        if snr_db < limits.frame_snr_db:
+            reason = f"the {name} probe's pulse is {snr_db:.0f} dB above the noise, and {limits.frame_snr_db:g} are needed"
+            return reason, CHECK_NOISE
+    return None

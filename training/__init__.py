@@ -1,0 +1,1 @@
+"""Models, simulators, data sets, trainers and evaluation. Needs PyTorch."""

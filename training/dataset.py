@@ -1,0 +1,120 @@
+"""Waveforms paired with their true maps, read in place from OpenPros's layouts or from `simulate usct`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.arrays import describe, is_array_file, open_arrays
+from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.frames import Stack, by_path, counting_order, expected, frame_shapes, holding, open_frames
+from usct_edge.runtime.geometry import Geometry
+
+PLAUSIBLE_M_S = 300, 6000  # air to enamel; anything else is in other units, or already normalised
+
+
+class Sample(NamedTuple):
+    waveforms: Path
+    maps: Path
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.waveforms}, frame {self.position}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    geometry: Geometry
+    samples: Sequence[Sample]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[NDArray[Any], NDArray[np.float32]]:
+        """A frame (path, source, time, receiver) in its stored type, and its map (rows, columns) in m/s."""
+        sample, shapes = self.samples[index], _map_shapes(self.geometry)
+        # Files are opened for each sample: a release has more of them than a process may keep open.
+        with open_frames(sample.waveforms, self.geometry) as frames:
+            frame = by_path(frames[sample.position], self.geometry)
+        with reading(sample.maps, "maps"), open_arrays(sample.maps) as arrays:
+            maps = Stack(sample.maps, arrays[holding(arrays, shapes)[0]], shapes)
+            sos = maps[sample.position].reshape(shapes[0]).astype(np.float32)
+        if frame.dtype.kind not in "fiu":
+            raise UsctError(f"{sample} holds {frame.dtype} values. Waveforms must be real numbers.")
+        if not PLAUSIBLE_M_S[0] <= sos.min() <= sos.max() <= PLAUSIBLE_M_S[1]:
+            raise UsctError(f"{sample.maps} runs from {sos.min():g} to {sos.max():g}. Maps must be in m/s.")
+        return frame, sos
+
+    def part(self, which: slice) -> "Dataset":
+        return Dataset(self.geometry, self.samples[which])
+
+    def spread(self, count: int) -> "Dataset":
+        """At most `count` samples, from all over the set."""
+        picks = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)
+        return Dataset(self.geometry, [self.samples[pick] for pick in picks])
+
+
+def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> Dataset:
+    """Pair the files under a folder by name, or one waveform file with the map beside it."""
+    if not root.exists():
+        raise UsctError(f"{root} does not exist. Check the path, or make data with: usct-edge simulate usct")
+    found = root.rglob("*") if root.is_dir() else (p for p in root.parent.iterdir() if _name(p) == _name(root))
+    files = sorted(filter(is_array_file, found), key=counting_order)
+    if split is not None:
+        files = _listed(files, split)
+    waveforms: dict[str, tuple[Path, int]] = {}
+    maps: dict[str, tuple[Path, int]] = {}
+    for path in files:
+        with reading(path, "waveforms or maps"), open_arrays(path) as arrays:
+            kinds = (waveforms, frame_shapes(geometry)), (maps, _map_shapes(geometry))
+            held = [(kind, shapes, name) for kind, shapes in kinds for name in holding(arrays, shapes)]
+            if not held:
+                raise UsctError(
+                    f"{path} holds {describe(arrays)}, but the geometry has frames of {expected(geometry)} and maps "
+                    f"of {_map_shapes(geometry)[0]}. Move the file away, or pass the right --geometry."
+                )
+            for kind, shapes, name in held:
+                if _name(path) in kind:
+                    raise UsctError(f"{path} and {kind[_name(path)][0]} hold rival arrays for one name. Keep one.")
+                kind[_name(path)] = path, len(Stack(path, arrays[name], shapes))
+    samples = list(_pair(waveforms, maps))
+    if not samples:
+        raise UsctError(f"{root} holds no waveforms. Make some with: usct-edge simulate usct")
+    return Dataset(geometry, samples)
+
+
+def _map_shapes(geometry: Geometry) -> list[tuple[int, ...]]:
+    shape = geometry.rows, geometry.columns
+    return [shape, (1, *shape), (*shape, 1)]
+
+
+def _name(path: Path) -> str:
+    """What a waveform file and its map have in common."""
+    return re.sub(r"[_-](data|waveforms|sos[a-z0-9]*)$", "", path.stem)
+
+
+def _pair(waveforms: dict[str, tuple[Path, int]], maps: dict[str, tuple[Path, int]]) -> Iterable[Sample]:
+    for name, (path, _) in (maps | waveforms).items():
+        if name not in maps or name not in waveforms:
+            raise UsctError(f"{path} has no partner. Waveforms and maps pair as {name}_data.npy and {name}_sos.npy.")
+    for name, (path, count) in waveforms.items():
+        if count != maps[name][1]:
+            raise UsctError(f"{path} holds {count} frames, but {maps[name][0]} holds {maps[name][1]} maps.")
+        yield from (Sample(path, maps[name][0], position) for position in range(count))
+
+
+def _listed(files: list[Path], split: Path) -> list[Path]:
+    """OpenPros's lists hold one name prefix a line, after a folder that differs between its releases."""
+    with reading(split, "a split list", "It should hold one file-name prefix a line, in UTF-8."):
+        lines = [line.strip() for line in split.read_text(encoding="utf-8-sig").splitlines()]
+    prefixes = tuple(re.split(r"[/\\]", line)[-1] for line in lines if line and not line.startswith("#"))
+    chosen = [path for path in files if path.name.startswith(prefixes)]
+    names = [path.name for path in chosen]
+    for prefix in prefixes or ("",):
+        if not prefix or not any(name.startswith(prefix) for name in names):
+            raise UsctError(f"{split} lists {prefix!r}, which begins no file's name. Mend the list or fetch the file.")
+    return chosen

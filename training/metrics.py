@@ -1,0 +1,65 @@
+"""OpenPros's metrics, and the error in soft tissue, which its wide range of speeds hides."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S
+from usct_edge.training.models.base import SOFT_TISSUE_BELOW_M_S
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Errors in m/s. RMSE is over all pixels at once; the others are means over maps."""
+
+    mae: float
+    soft_mae: float
+    rmse: float
+    ssim: float
+    pcc: float
+
+    @classmethod
+    def over(cls, batches: Iterable[tuple[Tensor, Tensor]]) -> "Scores":
+        """From pairs of predicted and true maps, each (batch, rows, columns)."""
+        return cls.mean([per_map(*batch) for batch in batches])
+
+    @classmethod
+    def mean(cls, rows: list[Tensor]) -> "Scores":
+        mae, soft_mae, mse, ssim, pcc = torch.cat(rows).mean(0).tolist()
+        return cls(mae, soft_mae, math.sqrt(mse), ssim, pcc)
+
+    def __str__(self) -> str:
+        return f"MAE {self.mae:.1f} m/s, soft-tissue MAE {self.soft_mae:.1f} m/s, SSIM {self.ssim:.4f}"
+
+
+def per_map(predicted: Tensor, truth: Tensor) -> Tensor:
+    """(batch, 5): MAE, soft-tissue MAE, mean squared error, SSIM and PCC."""
+    predicted, truth = predicted.double(), truth.double()
+    error, soft = (predicted - truth).flatten(1), (truth < SOFT_TISSUE_BELOW_M_S).flatten(1)
+    centred = [maps.flatten(1) - maps.mean((1, 2))[:, None] for maps in (predicted, truth)]
+    columns = [
+        error.abs().mean(1),
+        (error.abs() * soft).sum(1) / soft.sum(1).clamp(min=1),
+        error.square().mean(1),
+        ssim_map(predicted, truth).mean((1, 2)),
+        F.cosine_similarity(centred[0], centred[1]),
+    ]
+    return torch.stack(columns, 1)
+
+
+def ssim_map(predicted: Tensor, truth: Tensor) -> Tensor:
+    """An 11-pixel Gaussian window with zeros beyond the edges, on speeds scaled to [0, 1]."""
+    a, b = ((maps - SLOWEST_M_S) / (FASTEST_M_S - SLOWEST_M_S) for maps in (predicted, truth))
+    window = torch.softmax(-0.5 * (torch.arange(-5, 6).to(a) / 1.5) ** 2, 0)
+
+    def band(size: int) -> Tensor:
+        apart = torch.arange(size, device=a.device)[:, None] - torch.arange(size, device=a.device)
+        return window[apart.clamp(-5, 5) + 5] * (apart.abs() <= 5)
+
+    mean_a, mean_b, aa, bb, ab = band(a.shape[1]) @ torch.stack([a, b, a * a, b * b, a * b]) @ band(a.shape[2])
+    means, product = mean_a**2 + mean_b**2, mean_a * mean_b
+    return (2 * product + 0.01**2) * (2 * (ab - product) + 0.03**2) / ((means + 0.01**2) * (aa + bb - means + 0.03**2))

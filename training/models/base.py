@@ -1,0 +1,46 @@
+"""What the trainer, the evaluation and the exporter ask of a network."""
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from usct_edge.runtime.geometry import Geometry
+
+SOFT_TISSUE_BELOW_M_S = 1750.0
+
+
+class Tables(nn.Module):
+    """A module with constants that follow from the geometry, and so stay out of checkpoints."""
+
+    def table(self, values: ArrayLike, dtype: torch.dtype = torch.float32) -> Tensor:
+        return nn.Buffer(torch.tensor(values, dtype=dtype).contiguous(), persistent=False)
+
+
+class Network(Tables):
+    """Maps raw frames (batch, path, source, time, receiver) to outputs with `sos`, (batch, rows, columns) in m/s."""
+
+    learning_rate = 1e-3
+    trains_with_faults = False
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__()
+        self.geometry = geometry
+
+    def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
+        return F.l1_loss(outputs["sos"], truth) / 100
+
+
+def convolution(inputs: int, outputs: int, stride: int | tuple[int, int] = 1, *, relu: bool = True) -> nn.Sequential:
+    layers = [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)]
+    return nn.Sequential(*layers, *([nn.ReLU()] if relu else []))
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = convolution(channels, channels)
+        self.second = convolution(channels, channels, relu=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(x + self.second(self.first(x)))

@@ -1,0 +1,190 @@
+"""The training loop for any `Network`, on one device or under torchrun.
+
+Every random draw follows from the seed and the step, so a resumed run repeats an unbroken one.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from tqdm import tqdm
+
+from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.geometry import Geometry
+from usct_edge.training.batches import Batches
+from usct_edge.training.checkpoint import load_data, save_data
+from usct_edge.training.faults import Faults, inflict, place
+from usct_edge.training.metrics import Scores
+from usct_edge.training.models.base import Network
+
+WARM_UP = 0.03  # of the run
+REPORTS = 10  # validations in a run
+SAVE_EVERY_S = 120.0
+
+FaultMix = Callable[[Geometry, np.random.Generator], Faults]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The run lasts `steps`, or `seconds` of training if that is given. `batch` is for each process."""
+
+    steps: int
+    batch: int
+    learning_rate: float
+    seed: int = 0
+    seconds: float | None = None
+    mixed_precision: bool = False
+    weight_decay: float = 0.05
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    reports: int = 0
+
+
+class Trainer:
+    def __init__(self, network: Network, data: Batches, schedule: Schedule, faults: FaultMix | None = None) -> None:
+        self.network, self.data, self.schedule, self.faults = network.to(data.device), data, schedule, faults
+        self.rank, self.ranks = 0, 1
+        self.model: torch.nn.Module = network
+        cuda = data.device.type == "cuda"
+        if cuda:
+            torch.backends.cudnn.benchmark = True
+            for layer in network.modules():
+                if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+                    layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if distributed.is_initialized():
+            self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
+            self.model = torch.nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        groups = [
+            {"params": [p for p in network.parameters() if (p.ndim > 1) == decays], "weight_decay": decay}
+            for decays, decay in ((True, schedule.weight_decay), (False, 0.0))
+        ]
+        self.optimizer = torch.optim.AdamW(groups, schedule.learning_rate, betas=(0.9, 0.98), fused=cuda)
+        self.half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
+        self.scaler = torch.amp.GradScaler(enabled=schedule.mixed_precision and self.half == torch.float16)
+        self.progress = Progress()
+
+    def fit(self, validation: Batches | None = None, state: Path | None = None) -> Scores | None:
+        """Train to the end of the schedule, saving to `state` on the way. Returns the last validation's scores."""
+        done, saved_s, losses = self._share_done(), self.progress.seconds, []
+        batches = self.data.take(map(self._indices, count(self.progress.step)))
+        scores = None
+        style = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+        with tqdm(desc="Training", total=1.0, initial=done, bar_format=style, disable=self.rank > 0 or None) as bar:
+            while done < 1:
+                began = time.perf_counter()
+                losses.append(self._step(*next(batches), done))
+                self.progress.step += 1
+                self.progress.seconds += time.perf_counter() - began
+                done = self._share_done()
+                bar.set_postfix_str(f"step {self.progress.step}", refresh=False)
+                bar.update(done - bar.n)
+                report, save = int(done * REPORTS) > self.progress.reports, self.progress.seconds - saved_s > SAVE_EVERY_S
+                if not (report or save):
+                    continue
+                loss, losses = float(torch.stack(losses).nanmean()), []
+                if not all(weights.isfinite().all() for weights in self.network.parameters()):
+                    raise UsctError(f"Training diverged by step {self.progress.step}. Lower --learning-rate.")
+                self.progress.reports = int(done * REPORTS)
+                if self.rank == 0 and state is not None:
+                    self._save(state)
+                saved_s = self.progress.seconds
+                if self.rank == 0 and report and validation is not None:
+                    scores = validate(self.network, validation)
+                    bar.write(f"step {self.progress.step}: loss {loss:.4f}, validation {scores}", bar.fp)
+        self.network.eval()
+        return scores
+
+    def resume(self, state: Path) -> None:
+        with reading(state, "a training state", "Delete it to start again."):
+            content = load_data(state)
+            if changed := [key for key, value in self._identity().items() if content["run"].get(key) != value]:
+                was = ", ".join(f"{key}={content['run'].get(key)}" for key in changed)
+                raise UsctError(f"{state} is from a run with {was}. Repeat those settings, or delete it to start again.")
+            self.network.load_state_dict(content["weights"])
+            self.optimizer.load_state_dict(content["optimizer"])
+            self.scaler.load_state_dict(content["scaler"])
+            self.progress = Progress(**content["progress"])
+
+    def _step(self, frames: Tensor, maps: Tensor, done: float) -> Tensor:
+        geometry = self.network.geometry
+        rng = np.random.default_rng([self.schedule.seed, 1, self.progress.step, self.rank])
+        frames, maps = mirror(frames, maps, geometry, sideways=rng.random() < 0.5, upside_down=rng.random() < 0.5)
+        if self.faults is not None:
+            damage = [place(self.faults(geometry, rng), geometry, rng) for _ in range(len(frames))]
+            frames = inflict(frames, damage, geometry, int(rng.integers(2**62)))
+        for group in self.optimizer.param_groups:
+            rise = min(1.0, (done + 1e-3) / WARM_UP)
+            group["lr"] = self.schedule.learning_rate * rise * (1 + math.cos(math.pi * done)) / 2
+        if not self.model.training or not self.network.training:
+            self.model.train()
+        with torch.autocast(self.data.device.type, self.half, self.schedule.mixed_precision):
+            outputs = self.model(frames.float())
+        loss = self.network.loss(outputs, maps)
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
+
+    def _indices(self, step: int) -> list[int]:
+        first = (step * self.ranks + self.rank) * self.schedule.batch
+        positions = (divmod(n, len(self.data)) for n in range(first, first + self.schedule.batch))
+        return [_shuffled(len(self.data), self.schedule.seed, epoch)[place] for epoch, place in positions]
+
+    def _share_done(self) -> float:
+        if self.schedule.seconds is None:
+            return self.progress.step / self.schedule.steps
+        if self.ranks > 1:  # One clock, or the processes would stop at different steps.
+            seconds = torch.tensor(self.progress.seconds, device=self.data.device)
+            distributed.broadcast(seconds, 0)
+            self.progress.seconds = float(seconds)
+        return min(1.0, self.progress.seconds / self.schedule.seconds)
+
+    def _identity(self) -> dict[str, object]:
+        return asdict(self.schedule) | {
+            "network": type(self.network).__name__,
+            "geometry": repr(self.network.geometry),
+            "samples": len(self.data),
+            "processes": self.ranks,
+            "faults": self.faults is not None,
+        }
+
+    def _save(self, state: Path) -> None:
+        parts = {"weights": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+        content = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
+        save_data(content | {"run": self._identity(), "progress": asdict(self.progress)}, state)
+
+
+@lru_cache(maxsize=4)
+def _shuffled(samples: int, seed: int, epoch: int) -> list[int]:
+    return np.random.default_rng([seed, 0, epoch]).permutation(samples).tolist()
+
+
+def mirror(frames: Tensor, maps: Tensor, geometry: Geometry, sideways: bool, upside_down: bool) -> tuple[Tensor, Tensor]:
+    """The same scan of the mirrored anatomy, for those mirrors that leave the geometry as it is."""
+    positions = geometry.source_x_mm, geometry.receiver_x_mm
+    if sideways and all(abs(x + x[::-1] - geometry.width_mm).max() < 0.05 * geometry.wavelength_mm for x in positions):
+        frames, maps = frames.flip(2, 4), maps.flip(2)
+    opposite = [geometry.path_probes.index((1 - fires, 1 - listens)) for fires, listens in geometry.path_probes]
+    if upside_down and all(geometry.paths[n].start_us == path.start_us for n, path in zip(opposite, geometry.paths, strict=True)):
+        frames, maps = torch.stack([frames[:, n] for n in opposite], 1), maps.flip(1)
+    return frames, maps
+
+
+@torch.no_grad()
+def validate(network: Network, data: Batches) -> Scores:
+    network.eval()
+    return Scores.over((network(frames.float())["sos"], maps) for frames, maps in data.in_order(8))
