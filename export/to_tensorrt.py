@@ -7,10 +7,9 @@ import msgspec
 
 from usct_edge.export.equivalence import require_equivalence
 from usct_edge.runtime import gpu
-from usct_edge.runtime.backends.base import NO_GPU_REMEDY
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.backends.tensorrt import TensorRtBackend
-from usct_edge.runtime.backends.tensorrt_package import Package, import_package, installed_packages, logger
+from usct_edge.runtime.backends.tensorrt_package import Package, builder_package, logger
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import whole, write_whole
@@ -21,10 +20,8 @@ def export_plan(
     model: Path, output: Path, package: Package | None = None, workspace_mb: int = 1024, timing_cache: Path | None = None
 ) -> tuple[PlanManifest, float | None]:
     """Write the plan and its manifest. Also returns the largest difference from ONNX Runtime in m/s, if it could run."""
-    package = package or next(iter(installed_packages()), "tensorrt")
-    trt, here = import_package(package), gpu.find_gpu()
-    if here is None and package == "tensorrt":
-        raise UsctError(f"TensorRT builds a plan on the GPU that will run it, and none was found. {NO_GPU_REMEDY}.")
+    package, trt = builder_package(package)
+    here = gpu.find_gpu()
     with Engine(OnnxBackend(model, "cpu")) as source:
         plan = build(trt, model.read_bytes(), workspace_mb, timing_cache, for_this_gpu=here is not None)
         manifest = PlanManifest(

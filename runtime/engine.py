@@ -1,6 +1,7 @@
 """One engine over every back end: it checks a frame, runs the model, and judges whether to trust the map."""
 
 import threading
+import time
 import weakref
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -29,6 +30,7 @@ class Result:
     health: Health
     attention: NDArray[np.float32]  # (path, source): each path's weights sum to 1
     routing: NDArray[np.float32]  # (path, region, coarse row, coarse column): each cell's weights sum to 1
+    latency_ms: float
 
 
 class Engine:
@@ -49,6 +51,7 @@ class Engine:
 
     def __call__(self, frame: ArrayLike) -> Result:
         """Raises FrameError, with the reason, for a frame that cannot give a trustworthy map."""
+        began = time.perf_counter()
         frame = self._checked(frame)
         outputs = self.outputs(frame)
         if not SAFE_POWER[0] < outputs["power"].item() < SAFE_POWER[1]:
@@ -65,7 +68,7 @@ class Engine:
             outputs = self.outputs(self._silenced(frame, health))
         if not np.isfinite(outputs["sos"]).all():
             raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
-        return Result(outputs["sos"], health, outputs["attention"], outputs["routing"])
+        return Result(outputs["sos"], health, outputs["attention"], outputs["routing"], 1e3 * (time.perf_counter() - began))
 
     def outputs(self, frame: NDArray[Any]) -> selftest.Outputs:
         """The graph's own outputs for a (path, source, time, receiver) frame, with no check or judgement."""

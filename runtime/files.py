@@ -1,11 +1,21 @@
-"""Writing files whole or not at all, and never over earlier work unasked."""
+"""Settings files in; any file out whole or not at all, and never over earlier work unasked."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-from usct_edge.runtime.errors import UsctError
+import msgspec
+
+from usct_edge.runtime.errors import UsctError, reading
+
+Settings = TypeVar("Settings")
+
+
+def read_toml(path: Path, kind: type[Settings], name: str, remedy: str) -> Settings:
+    with reading(path, name, remedy):
+        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=kind)
 
 
 @contextmanager

@@ -7,10 +7,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.errors import reading
+from usct_edge.runtime.files import read_toml
 
 SLOWEST_M_S, FASTEST_M_S = 1300.0, 3600.0
 TISSUE_M_S = 1520.0  # midway between fat and muscle
+SOFT_TISSUE_BELOW_M_S = 1750.0
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Size = Annotated[int, msgspec.Meta(ge=16, le=16384)]
@@ -133,7 +134,4 @@ class Geometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def read_geometry(path: Path | None) -> Geometry:
     """Read a TOML file. Keys that it leaves out keep OpenPros's values, as does `None`."""
-    if path is None:
-        return Geometry()
-    with reading(path, "a geometry", "docs/geometry.md lists the keys."):
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Geometry)
+    return Geometry() if path is None else read_toml(path, Geometry, "a geometry", "docs/geometry.md lists the keys.")

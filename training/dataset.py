@@ -1,5 +1,6 @@
 """Waveforms paired with their true maps, read in place from OpenPros's layouts or from `simulate usct`."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from usct_edge.runtime.frames import Stack, by_path, counting_order, expected, f
 from usct_edge.runtime.geometry import Geometry
 
 PLAUSIBLE_M_S = 300, 6000  # air to enamel; anything else is in other units, or already normalised
+MOST_VALIDATION = 256
 
 
 class Sample(NamedTuple):
@@ -36,18 +38,24 @@ class Dataset:
 
     def __getitem__(self, index: int) -> tuple[NDArray[Any], NDArray[np.float32]]:
         """A frame (path, source, time, receiver) in its stored type, and its map (rows, columns) in m/s."""
-        sample, shapes = self.samples[index], _map_shapes(self.geometry)
+        sample = self.samples[index]
         # Files are opened for each sample: a release has more of them than a process may keep open.
         with open_frames(sample.waveforms, self.geometry) as frames:
             frame = by_path(frames[sample.position], self.geometry)
-        with reading(sample.maps, "maps"), open_arrays(sample.maps) as arrays:
-            maps = Stack(sample.maps, arrays[holding(arrays, shapes)[0]], shapes)
-            sos = maps[sample.position].reshape(shapes[0]).astype(np.float32)
         if frame.dtype.kind not in "fiu":
             raise UsctError(f"{sample} holds {frame.dtype} values. Waveforms must be real numbers.")
-        if not PLAUSIBLE_M_S[0] <= sos.min() <= sos.max() <= PLAUSIBLE_M_S[1]:
-            raise UsctError(f"{sample.maps} runs from {sos.min():g} to {sos.max():g}. Maps must be in m/s.")
-        return frame, sos
+        return frame, read_map(sample.maps, self.geometry, sample.position)
+
+    def finite_frame(self, index: int) -> NDArray[np.float32]:
+        """A frame in single precision, scaled to a peak of 1."""
+        frame = self[index][0]
+        peak = np.abs(frame, dtype=np.float64).max()
+        if not 0 < peak < np.inf:
+            raise UsctError(f"{self.samples[index]} is silent, or holds NaN or infinite samples. Mend or remove it.")
+        return np.ascontiguousarray(frame / peak, np.float32)
+
+    def under(self, geometry: Geometry) -> "Dataset":
+        return Dataset(geometry, self.samples)
 
     def part(self, which: slice) -> "Dataset":
         return Dataset(self.geometry, self.samples[which])
@@ -85,6 +93,34 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
     if not samples:
         raise UsctError(f"{root} holds no waveforms. Make some with: usct-edge simulate usct")
     return Dataset(geometry, samples)
+
+
+def training_sets(root: Path, geometry: Geometry, split: Path | None, validation_split: Path | None) -> tuple[Dataset, Dataset]:
+    """Frames to train on and frames to validate on, with none in both."""
+    training = open_dataset(root, geometry, split)
+    if validation_split is None:
+        held = min(MOST_VALIDATION, math.ceil(len(training) / 20))
+        training, validation = training.part(slice(-held)), training.part(slice(-held, None))
+    else:
+        validation = open_dataset(root, geometry, validation_split)
+        held_files = {sample.waveforms for sample in validation.samples}
+        training = Dataset(geometry, [sample for sample in training.samples if sample.waveforms not in held_files])
+    if not len(training):
+        raise UsctError(f"{root} has no frames left to train on beside the {len(validation)} held out. Add more.")
+    return training, validation.spread(MOST_VALIDATION)
+
+
+def read_map(path: Path, geometry: Geometry, position: int | None = None) -> NDArray[np.float32]:
+    """One of a file's maps, or with no position its only one, as (rows, columns) in m/s."""
+    shapes = _map_shapes(geometry)
+    with reading(path, "a map"), open_arrays(path) as arrays:
+        stacks = [Stack(path, arrays[name], shapes) for name in holding(arrays, shapes)]
+        if len(stacks) != 1 or (position is None and len(stacks[0]) != 1):
+            raise UsctError(f"{path} holds {describe(arrays)}, where one map of {shapes[0]} was expected.")
+        sos = stacks[0][position or 0].reshape(shapes[0]).astype(np.float32)
+    if not PLAUSIBLE_M_S[0] <= sos.min() <= sos.max() <= PLAUSIBLE_M_S[1]:
+        raise UsctError(f"{path} has speeds from {sos.min():g} to {sos.max():g}. Maps must be in m/s.")
+    return sos
 
 
 def _map_shapes(geometry: Geometry) -> list[tuple[int, ...]]:

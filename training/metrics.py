@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S
-from usct_edge.training.models.base import SOFT_TISSUE_BELOW_M_S
+from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, SOFT_TISSUE_BELOW_M_S
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from usct_edge.runtime.geometry import Geometry
 from usct_edge.training.models.base import Network
 from usct_edge.training.models.blocks import Blocks
 from usct_edge.training.models.meter import Meter
@@ -18,7 +19,7 @@ class Deployed(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
-        self.meter = None if hasattr(network, "meter") else metering(network)
+        self.meter = None if hasattr(network, "meter") else metering(network.geometry)
         self.eval()
 
     def forward(self, waveforms: Tensor) -> dict[str, Tensor]:
@@ -35,6 +36,6 @@ class Deployed(nn.Module):
         return {name: value.cpu().numpy() for name, value in self(waveforms).items()}
 
 
-def metering(network: Network) -> nn.Sequential:
-    blocks = Blocks(network.geometry)
+def metering(geometry: Geometry) -> nn.Sequential:
+    blocks = Blocks(geometry)
     return nn.Sequential(blocks, Meter(blocks))

@@ -15,7 +15,8 @@ from tqdm import tqdm
 
 from usct_edge.runtime.errors import UsctError, reading
 from usct_edge.runtime.files import whole, write_whole
-from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.geometry import Geometry, read_geometry
+from usct_edge.training.dataset import read_map
 from usct_edge.training.phantoms import pelvis
 from usct_edge.training.solver import FIDELITIES, simulate
 
@@ -29,7 +30,7 @@ class Recipe(msgspec.Struct, frozen=True):
     dtype: str
 
 
-def write_dataset(folder: Path, recipe: Recipe, count: int, device: torch.device, workers: int = 1) -> int:
+def write_phantoms(folder: Path, recipe: Recipe, count: int, device: torch.device, workers: int = 1) -> int:
     """Make whichever of the first `count` samples are missing, and return how many that was."""
     _claim(folder, recipe)
     missing = [number for number in range(count) if not all(path.exists() for path in _paths(folder, recipe, number))]
@@ -43,31 +44,51 @@ def write_dataset(folder: Path, recipe: Recipe, count: int, device: torch.device
     return len(missing)
 
 
-def write_scan(folder: Path, recipe: Recipe, sos: NDArray[np.float32], name: str, device: torch.device) -> None:
+def write_scan(folder: Path, recipe: Recipe, own_map: Path, device: torch.device) -> None:
     """Simulate a map of the user's own."""
-    frame = simulate(torch.from_numpy(sos).to(device), recipe.geometry, FIDELITIES[recipe.fidelity])
-    _save(scan_paths(folder, name), frame, sos, recipe)
+    sos, paths = read_map(own_map, recipe.geometry), _named_paths(folder, own_map.stem)
+    if paths[0].exists():
+        raise UsctError(f"{paths[0]} already exists. Choose another --output.")
+    _claim(folder, recipe)
+    _save(paths, simulate(torch.from_numpy(sos).to(device), recipe.geometry, FIDELITIES[recipe.fidelity]), sos, recipe)
 
 
-def scan_paths(folder: Path, name: str) -> tuple[Path, Path]:
+def geometry_of(data: Path, given: Path | None) -> Geometry:
+    """The geometry given, or else the one stored with the data, or else OpenPros's."""
+    return read_geometry(given or (data / GEOMETRY_FILE if (data / GEOMETRY_FILE).exists() else None))
+
+
+def summary(folder: Path) -> dict[str, Any] | None:
+    """How a folder was simulated, if it was."""
+    recipe = _recipe_of(folder)
+    return recipe and {"seed": recipe.seed, "fidelity": recipe.fidelity, "dtype": recipe.dtype}
+
+
+def _recipe_of(folder: Path) -> Recipe | None:
+    if not (folder / RECIPE_FILE).exists():
+        return None
+    with reading(folder / RECIPE_FILE, "a simulation's settings"):
+        return msgspec.json.decode((folder / RECIPE_FILE).read_bytes(), type=Recipe)
+
+
+def _named_paths(folder: Path, name: str) -> tuple[Path, Path]:
     return folder / "data" / f"{name}_data.npy", folder / "sos" / f"{name}_sos.npy"
 
 
 def _paths(folder: Path, recipe: Recipe, number: int) -> tuple[Path, Path]:
-    return scan_paths(folder, f"pelvis_{recipe.seed}_{number:06}")
+    return _named_paths(folder, f"pelvis_{recipe.seed}_{number:06}")
 
 
 def _claim(folder: Path, recipe: Recipe) -> None:
-    if (folder / RECIPE_FILE).exists():
-        with reading(folder / RECIPE_FILE, "a simulation's settings"):
-            earlier = msgspec.json.decode((folder / RECIPE_FILE).read_bytes(), type=Recipe)
+    if earlier := _recipe_of(folder):
         if changed := [name for name in recipe.__struct_fields__ if getattr(earlier, name) != getattr(recipe, name)]:
             raise UsctError(f"{folder} was simulated with another {' and '.join(changed)}. Choose another --output.")
         return
-    if (folder / GEOMETRY_FILE).exists():
-        raise UsctError(f"{folder} holds a {GEOMETRY_FILE} that would be overwritten. Choose another --output.")
+    if not (folder / GEOMETRY_FILE).exists():
+        write_whole(folder / GEOMETRY_FILE, msgspec.toml.encode(recipe.geometry))
+    elif read_geometry(folder / GEOMETRY_FILE) != recipe.geometry:
+        raise UsctError(f"{folder / GEOMETRY_FILE} is another geometry. Pass it as --geometry, or choose another --output.")
     write_whole(folder / RECIPE_FILE, msgspec.json.encode(recipe))
-    write_whole(folder / GEOMETRY_FILE, msgspec.toml.encode(recipe.geometry))
 
 
 def _write_sample(folder: Path, recipe: Recipe, device: torch.device, number: int) -> None:

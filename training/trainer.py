@@ -4,6 +4,7 @@ Every random draw follows from the seed and the step, so a resumed run repeats a
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -74,11 +75,10 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(enabled=schedule.mixed_precision and self.half == torch.float16)
         self.progress = Progress()
 
-    def fit(self, validation: Batches | None = None, state: Path | None = None) -> Scores | None:
-        """Train to the end of the schedule, saving to `state` on the way. Returns the last validation's scores."""
+    def fit(self, validation: Batches, state: Path | None = None) -> Scores:
+        """Train to the end of the schedule, saving to `state` on the way. Returns the final validation scores."""
         done, saved_s, losses = self._share_done(), self.progress.seconds, []
         batches = self.data.take(map(self._indices, count(self.progress.step)))
-        scores = None
         style = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(desc="Training", total=1.0, initial=done, bar_format=style, disable=self.rank > 0 or None) as bar:
             while done < 1:
@@ -99,11 +99,10 @@ class Trainer:
                 if self.rank == 0 and state is not None:
                     self._save(state)
                 saved_s = self.progress.seconds
-                if self.rank == 0 and report and validation is not None:
+                if self.rank == 0 and report and done < 1:
                     scores = validate(self.network, validation)
-                    bar.write(f"step {self.progress.step}: loss {loss:.4f}, validation {scores}", bar.fp)
-        self.network.eval()
-        return scores
+                    bar.write(f"step {self.progress.step}: loss {loss:.4f}, validation {scores}", sys.stderr)
+        return validate(self.network, validation)
 
     def resume(self, state: Path) -> None:
         with reading(state, "a training state", "Delete it to start again."):

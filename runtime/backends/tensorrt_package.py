@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import Any, Literal
 
+from usct_edge.runtime import gpu
 from usct_edge.runtime.backends import cuda
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY
 from usct_edge.runtime.errors import UsctError, install_command
 
 Package = Literal["tensorrt", "tensorrt_rtx"]
@@ -15,6 +17,15 @@ _loggers: dict[Any, Any] = {}
 
 def installed_packages() -> list[Package]:
     return [package for package in PACKAGES if cuda.is_installed(package)]
+
+
+def builder_package(package: Package | None) -> tuple[Package, Any]:
+    """The package to build plans with, by default the first that is installed."""
+    package = package or next(iter(installed_packages()), "tensorrt")
+    trt = import_package(package)
+    if package == "tensorrt" and gpu.find_gpu() is None:
+        raise UsctError(f"TensorRT builds a plan on the GPU that will run it, and none was found. {NO_GPU_REMEDY}.")
+    return package, trt
 
 
 def import_package(package: Package) -> Any:

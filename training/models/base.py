@@ -7,8 +7,6 @@ from torch import Tensor, nn
 
 from usct_edge.runtime.geometry import Geometry
 
-SOFT_TISSUE_BELOW_M_S = 1750.0
-
 
 class Tables(nn.Module):
     """A module with constants that follow from the geometry, and so stay out of checkpoints."""

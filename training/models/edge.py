@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.geometry import SOFT_TISSUE_BELOW_M_S, Geometry
 from usct_edge.training.models.arrivals import BackProjector, Picker
-from usct_edge.training.models.base import SOFT_TISSUE_BELOW_M_S, Network
+from usct_edge.training.models.base import Network
 from usct_edge.training.models.blocks import Blocks
 from usct_edge.training.models.layout import Layout
 from usct_edge.training.models.meter import Meter, Readings, weighted_mean

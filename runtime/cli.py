@@ -1,0 +1,62 @@
+"""The `usct-edge` command. Each subcommand's module is imported only when it is run."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from usct_edge.runtime.errors import CheckError, UsctError, install_command
+
+# name: (package, summary). The command is `command` in usct_edge.<package>.commands.<name>.
+COMMANDS = {
+    "demo": ("runtime", "Run the bundled model on a bundled scan, and draw the result."),
+    "run": ("runtime", "Turn waveforms into speed-of-sound maps."),
+    "report": ("runtime", "Print a run's probe health on one page."),
+    "simulate": ("training", "Make phantoms and their waveforms."),
+    "train": ("training", "Fit a model."),
+    "eval": ("training", "Score a model, clean and under probe faults."),
+    "export": ("export", "Turn a checkpoint into ONNX, or ONNX into a TensorRT plan."),
+    "bench": ("runtime", "Measure an engine's latency, throughput and memory."),
+    "doctor": ("runtime", "Say what this machine can run, and how to mend what it cannot."),
+}
+TRAINING_PACKAGES = "torch", "deepwave", "scipy", "onnx", "onnxscript"
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return import_module(f"usct_edge.{COMMANDS[cmd_name][0]}.commands.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ModuleNotFoundError as error:
+            if error.name not in TRAINING_PACKAGES:
+                raise
+            message, status = f"This command needs {error.name}. Run: {install_command('train')}", 2
+        except BrokenPipeError:
+            raise  # click ends quietly on this one
+        except OSError as error:
+            message, status = f"{error}. Check the path, its permissions and the free space.", 2
+        except UsctError as error:
+            message, status = str(error), 1 if isinstance(error, CheckError) else 2
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(status)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="usct-edge")
+def main() -> None:
+    """Speed-of-sound maps from ultrasound CT waveforms. Research software, not a medical device."""
+
+
+if __name__ == "__main__":
+    main()

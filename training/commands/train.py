@@ -1,0 +1,109 @@
+from pathlib import Path
+
+import click
+
+from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import UsctError
+from usct_edge.training.commands import data_options
+
+POSITIVE = click.FloatRange(0, 1e6, min_open=True)
+
+
+@click.group()
+def command() -> None:
+    """Fit a model."""
+
+
+@command.command()
+@data_options.data
+@click.option("--output", type=options.FILE, required=True, help="The checkpoint to write.")
+@click.option("--preset", type=click.Choice(["edge", "paper"]), default="edge", help="The network.")
+@click.option("--geometry", type=options.FILE, help="A TOML file.  [default: the data's geometry.toml, or OpenPros's]")
+@click.option("--fit-geometry", is_flag=True, help="Measure element positions and time offsets from first arrivals.")
+@data_options.split
+@click.option("--validation-split", type=options.FILE, help="Like --split.  [default: the last 5%, at most 256 frames]")
+@click.option("--epochs", type=POSITIVE, default=100, help="Passes over the data.")
+@click.option("--minutes", type=POSITIVE, help="Train for this long, in place of --epochs.")
+@click.option("--batch", type=click.IntRange(1), help="Frames a step in each process.  [default: 32 on a GPU, else 4]")
+@click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: the preset's]")
+@click.option("--faults/--no-faults", default=None, help="Damage the probes at random.  [default: for edge only]")
+@click.option("--mixed-precision/--single-precision", default=None, help="[default: mixed on a GPU only]")
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0)
+@options.device
+@options.overwrite
+@options.as_json
+def mux(
+    data: Path,
+    output: Path,
+    preset: str,
+    geometry: Path | None,
+    fit_geometry: bool,
+    split: Path | None,
+    validation_split: Path | None,
+    epochs: float,
+    minutes: float | None,
+    batch: int | None,
+    learning_rate: float | None,
+    faults: bool | None,
+    mixed_precision: bool | None,
+    seed: int,
+    device: str,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Train MUX-USCT. If it is interrupted, the same command resumes it."""
+    import math
+    from dataclasses import asdict
+
+    import torch
+
+    from usct_edge.runtime.files import refuse_existing
+    from usct_edge.training import first_arrivals, simulation
+    from usct_edge.training.batches import Batches
+    from usct_edge.training.checkpoint import PRESETS, Checkpoint
+    from usct_edge.training.dataset import training_sets
+    from usct_edge.training.devices import choose_device, process_group
+    from usct_edge.training.faults import everyday_faults
+    from usct_edge.training.trainer import Schedule, Trainer
+
+    if output.suffix.lower() != ".pt":
+        raise UsctError(f"{output} does not end in .pt, by which checkpoints are recognised. Rename the --output.")
+    refuse_existing(output, overwrite=overwrite)
+    where, state = choose_device(device), output.with_name(output.name + ".resume")
+    training, validation = training_sets(data, simulation.geometry_of(data, geometry), split, validation_split)
+    if fit_geometry:
+        fitted = first_arrivals.fit(training)
+        click.echo(first_arrivals.changes(training.geometry, fitted), err=True)
+        training, validation = training.under(fitted), validation.under(fitted)
+    first_arrivals.check(training)
+
+    with process_group(where) as writes:
+        torch.manual_seed(seed)
+        network, cuda = PRESETS[preset](training.geometry), where.type == "cuda"
+        batch = batch or (32 if cuda else 4)
+        processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+        schedule = Schedule(
+            steps=math.ceil(epochs * len(training) / (batch * processes)),
+            seconds=minutes and 60 * minutes,
+            batch=batch,
+            learning_rate=learning_rate or network.learning_rate,
+            seed=seed,
+            mixed_precision=cuda if mixed_precision is None else mixed_precision,
+        )
+        damaging = network.trains_with_faults if faults is None else faults
+        trainer = Trainer(network, Batches(training, where), schedule, everyday_faults if damaging else None)
+        if state.exists():
+            trainer.resume(state)
+            click.echo(f"Resuming from step {trainer.progress.step} of {state}.", err=True)
+        scores = trainer.fit(Batches(validation, where), state)
+        if not writes:
+            return
+        provenance = {
+            "training": asdict(schedule) | {"steps": trainer.progress.step, "faults": damaging, "processes": processes},
+            "data": {"frames": len(training), "simulated": simulation.summary(data)},
+            "device": torch.cuda.get_device_name(where) if cuda else "cpu",
+            "validation": {"frames": len(validation), **asdict(scores)},
+        }
+        Checkpoint(preset, network, provenance).save(output)
+        state.unlink()
+        options.report(as_json, {"output": output, **provenance}, f"Wrote {output}. On {len(validation)} held-out frames: {scores}.")

@@ -1,0 +1,33 @@
+"""Where PyTorch computes: one device, or this process's share of a torchrun job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import distributed
+
+from usct_edge.runtime.errors import UsctError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UsctError("CUDA was asked for, but PyTorch sees no GPU. Run usct-edge doctor, or pass --device cpu.")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[bool]:
+    """Join the other processes if torchrun started this one. Yields whether this is the one that writes."""
+    if not distributed.is_torchelastic_launched():
+        yield True
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield distributed.get_rank() == 0
+    finally:
+        distributed.destroy_process_group()
