@@ -24,7 +24,7 @@ def command() -> None:
 @click.option("--validation-split", type=options.FILE, help="Like --split.  [default: the last 5%, at most 256 frames]")
 @click.option("--epochs", type=POSITIVE, default=100, help="Passes over the data.")
 @click.option("--minutes", type=POSITIVE, help="Train for this long, in place of --epochs.")
-@click.option("--batch", type=click.IntRange(1), help="Frames a step in each process.  [default: 32 on a GPU, else 4]")
+@click.option("--batch", type=click.IntRange(2), help="Frames a step in each process.  [default: 32 on a GPU, else 4]")
 @click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: the preset's]")
 @click.option("--faults/--no-faults", default=None, help="Damage the probes at random.  [default: for edge only]")
 @click.option("--mixed-precision/--single-precision", default=None, help="[default: mixed on a GPU only]")

@@ -15,9 +15,10 @@ STEM_STRIDE = 64, 32  # in time and in receivers
 UPSAMPLING = 256, 128, 64, 32  # channels after each doubling
 
 
-def attend(queries: Tensor, keys: Tensor) -> Tensor:
+def attend(queries: Tensor, keys: Tensor, prior: Tensor | None = None) -> Tensor:
     """(..., query, d) and (..., key, d) -> weights (..., query, key)."""
-    return torch.softmax(queries @ keys.transpose(-1, -2) / math.sqrt(keys.shape[-1]), -1)
+    scores = queries @ keys.transpose(-1, -2) / math.sqrt(keys.shape[-1])
+    return torch.softmax(scores if prior is None else scores + prior, -1)
 
 
 def _embedding(*shape: int, scale: float = 0.5) -> nn.Parameter:
@@ -65,12 +66,17 @@ class PaperMux(Network):
             Residual(256),
         )
         self.to_steps = nn.Sequential(nn.Linear(256 * columns, WIDTH), nn.LayerNorm(WIDTH))
-        self.source_position, self.time_position = _embedding(geometry.frame_shape[1], 1, scale=0.1), _embedding(steps)
+        self.source_position, self.time_position = _embedding(geometry.frame_shape[1], 1, scale=0.1), _embedding(steps, scale=0.1)
         self.transducer_query, self.transducers = _embedding(1), Attention()
         self.region_queries, self.regions = _embedding(REGIONS), Attention()
-        self.token_position = _embedding(paths, REGIONS, scale=0.1)
+        # Each region starts on its own stretch of the record.
+        apart = torch.linspace(0, REGIONS - 1, steps) - torch.arange(REGIONS)[:, None]
+        self.region_prior = nn.Parameter(-2 * apart**2)
+        self.token_norm = nn.BatchNorm1d(paths * REGIONS * WIDTH)
+        self.token_position = _embedding(paths, REGIONS)
         self.across_paths = nn.Sequential(SelfAttention(), nn.LayerNorm(WIDTH))
-        self.pixel_queries, self.pixels = _embedding(math.prod(self.grid), scale=1.0), Attention()
+        self.pixel_queries, self.pixels = _embedding(math.prod(self.grid), scale=2.0), Attention()
+        self.pixel_position = _embedding(math.prod(self.grid), scale=0.05)
         self.feed_forward = _feed_forward()
         self.refine = nn.Sequential(*(Residual(WIDTH) for _ in range(3)))
         widths = zip((WIDTH, *UPSAMPLING), UPSAMPLING, strict=False)
@@ -88,11 +94,13 @@ class PaperMux(Network):
 
         attention = self.select(steps, silent=shot_level == 0)
         steps = self.transducers.value((attention[..., None, None] * steps).sum(2)) + self.time_position
-        tokens = attend(self.region_queries, self.regions.key(steps)) @ self.regions.value(steps)
+        tokens = attend(self.region_queries, self.regions.key(steps), self.region_prior) @ self.regions.value(steps)
+        # What all scans share, such as the direct wave, would otherwise dwarf what tells them apart.
+        tokens = self.token_norm(tokens.flatten(1)).reshape(tokens.shape)
         tokens = self.across_paths((tokens + self.token_position).flatten(1, 2))
 
         routing = self.route(tokens)  # (batch, pixel, token)
-        pixels = self.pixel_queries + routing @ self.pixels.value(tokens)
+        pixels = self.pixel_position + routing @ self.pixels.value(tokens)
         image = self.refine((pixels + self.feed_forward(pixels)).transpose(1, 2).unflatten(2, self.grid))
         for stage in self.upsample:
             image = stage(F.interpolate(image, scale_factor=2.0))

@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from usct_edge.runtime import load
+from usct_edge.runtime.bundled import SAMPLE
+from usct_edge.runtime.cli import main
+from usct_edge.runtime.geometry import read_geometry
+
+SMALL_TOML = Path(__file__).with_name("small.toml")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="Fail the GPU tests that would otherwise be skipped.")
+
+
+@pytest.fixture(scope="session")
+def needs(request):
+    """`needs(condition, reason)` skips a GPU test, or fails it on a release machine."""
+
+    def check(condition, reason):
+        if not condition:
+            (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(reason)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run a command in this process, and hold it to an exit status. Any traceback fails the test."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def small():
+    return read_geometry(SMALL_TOML)
+
+
+@pytest.fixture(scope="session")
+def small_data(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small") / "phantoms"
+    cli("simulate", "usct", "--output", folder, "--geometry", SMALL_TOML, "--count", 12)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_frame(small_data, small):
+    return np.load(min(small_data.glob("data/*.npy"))).reshape(small.frame_shape)
+
+
+@pytest.fixture(scope="session", params=["edge", "paper"])
+def checkpoint(request, cli, small_data, tmp_path_factory):
+    """Each preset, briefly trained on the small geometry."""
+    path = tmp_path_factory.mktemp(request.param) / "mux.pt"
+    cli("train", "mux", "--data", small_data, "--output", path, "--preset", request.param, "--epochs", 3, "--batch", 2)
+    return path
+
+
+@pytest.fixture(scope="session")
+def onnx_file(cli, checkpoint):
+    cli("export", "onnx", checkpoint, "--output", checkpoint.with_suffix(".onnx"))
+    return checkpoint.with_suffix(".onnx")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with load("mux", "cpu") as bundled:
+        yield bundled
+
+
+@pytest.fixture(scope="session")
+def sample(engine):
+    """The bundled scan as float32 (path, source, time, receiver), and its true map."""
+    with np.load(SAMPLE) as arrays:
+        frame = arrays["waveforms"].reshape(engine.geometry.frame_shape).astype(np.float32)
+        frame.flags.writeable = False
+        return frame, arrays["sos"].astype(np.float32)

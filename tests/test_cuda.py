@@ -1,0 +1,54 @@
+"""Both CUDA bindings on a real GPU, with no need of TensorRT."""
+
+import numpy as np
+import pytest
+
+from usct_edge.runtime import UsctError
+from usct_edge.runtime.backends import cuda
+from usct_edge.runtime.gpu import find_gpu
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(params=cuda.BINDINGS)
+def name(request, needs):
+    needs(find_gpu(), "no NVIDIA GPU")
+    needs(request.param in cuda.installed_bindings(), f"{request.param} is not installed")
+    return request.param
+
+
+def test_recorded_copies_carry_each_new_frame(name):
+    binding = cuda.open_cuda(name)
+    with binding.current():
+        (sent, device), (received, _) = binding.allocate((300, 700)), binding.allocate((300, 700))
+
+        def round_trip():
+            binding.upload(sent, device)
+            binding.download(received, device)
+
+        replay = binding.record(round_trip)
+        for seed in range(3):
+            sent[:] = np.random.default_rng(seed).random(sent.shape)
+            replay()
+            binding.synchronize()
+            np.testing.assert_array_equal(received, sent)
+        with pytest.raises(UsctError), binding.current():
+            binding.upload(sent, 8)
+    binding.close()
+
+
+def test_memory_is_on_pytorchs_context_and_is_given_back(name):
+    import torch
+
+    tensor = torch.arange(1 << 26, dtype=torch.float32, device="cuda")
+    torch.cuda.synchronize()
+    free = torch.cuda.mem_get_info()[0]
+    binding = cuda.open_cuda(name)
+    with binding.current():
+        host, _ = binding.allocate(tuple(tensor.shape))
+        binding.download(host, tensor.data_ptr())
+        binding.synchronize()
+        np.testing.assert_array_equal(host, tensor.cpu())
+    held = torch.cuda.mem_get_info()[0]
+    binding.close()
+    assert free - held >= tensor.nbytes and torch.cuda.mem_get_info()[0] - held >= tensor.nbytes
