@@ -110,7 +110,7 @@ def everyday_faults(geometry: Geometry, rng: np.random.Generator) -> Faults:
     )
 
 
-def scenarios(geometry: Geometry) -> dict[str, dict[str, Faults]]:
+def scenarios(geometry: Geometry) -> dict[tuple[str, str], Faults]:
     """The sweeps of the evaluation, by name and level. Counts scale with the probes, and are quoted for OpenPros's."""
     _, sources, _, receivers = geometry.frame_shape
 
@@ -120,7 +120,7 @@ def scenarios(geometry: Geometry) -> dict[str, dict[str, Faults]]:
     def share(n: int) -> int:
         return max(1, round(n * receivers / 161))
 
-    return {
+    sweeps = {
         "clean": {"": Faults()},
         "S1": {f"n={tenths(n)}": Faults(noisy_sources=tenths(n)) for n in (1, 3, 5, 7)},
         "S2": {f"{db} dB": Faults(snr_db=db) for db in (50, 40, 30, 20, 10, 5)},
@@ -129,6 +129,9 @@ def scenarios(geometry: Geometry) -> dict[str, dict[str, Faults]]:
             level: Faults(noisy_sources=tenths(noisy), weak_sources=tenths(weak), snr_db=db)
             for level, noisy, weak, db in (("mild", 1, 2, 40), ("moderate", 2, 3, 30), ("severe", 4, 5, 20))
         },
+        "dead sources": {f"n={tenths(n)}": Faults(dead_sources=tenths(n)) for n in (1, 5)},
+        "noisy receivers": {f"n={share(n)}": Faults(noisy_receivers=share(n)) for n in (5, 20)},
         "dead receivers": {f"n={share(n)}": Faults(dead_receivers=share(n)) for n in (2, 8, 32)},
         "weak patch": {f"n={share(n)}": Faults(weak_receivers=share(n)) for n in (8, 32)},
     }
+    return {(name, level): faults for name, levels in sweeps.items() for level, faults in levels.items()}

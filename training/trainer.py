@@ -3,6 +3,7 @@
 Every random draw follows from the seed and the step, so a resumed run repeats an unbroken one.
 """
 
+import copy
 import math
 import sys
 import time
@@ -26,10 +27,13 @@ from usct_edge.training.metrics import Scores
 from usct_edge.training.models.base import Network
 
 WARM_UP = 0.03  # of the run
-REPORTS = 10  # validations in a run
 SAVE_EVERY_S = 120.0
 
 FaultMix = Callable[[Geometry, np.random.Generator], Faults]
+
+
+class DivergedError(UsctError):
+    """The weights are no longer finite."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,8 @@ class Schedule:
     seed: int = 0
     seconds: float | None = None
     mixed_precision: bool = False
-    weight_decay: float = 0.05
+    weight_decay: float = 0.1
+    reports: int = 10  # validations on the way
 
 
 @dataclass
@@ -52,27 +57,41 @@ class Progress:
     reports: int = 0
 
 
+class Objective(torch.nn.Module):
+    """Frames and maps to the loss, as one module that can be captured or distributed."""
+
+    def __init__(self, network: Network, half: torch.dtype | None) -> None:
+        super().__init__()
+        self.network, self.half_type = network, half
+
+    def forward(self, frames: Tensor, maps: Tensor) -> Tensor:
+        with torch.autocast(frames.device.type, self.half_type, self.half_type is not None, cache_enabled=False):
+            outputs = self.network(frames)
+        return self.network.loss(outputs, maps)
+
+
 class Trainer:
     def __init__(self, network: Network, data: Batches, schedule: Schedule, faults: FaultMix | None = None) -> None:
         self.network, self.data, self.schedule, self.faults = network.to(data.device), data, schedule, faults
         self.rank, self.ranks = 0, 1
-        self.model: torch.nn.Module = network
         cuda = data.device.type == "cuda"
         if cuda:
-            torch.backends.cudnn.benchmark = True
             for layer in network.modules():
                 if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
                     layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
+        self.objective: torch.nn.Module = Objective(network, half if schedule.mixed_precision else None).train()
         if distributed.is_initialized():
             self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
-            self.model = torch.nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+            self.objective = torch.nn.parallel.DistributedDataParallel(self.objective, broadcast_buffers=False)
+        elif cuda:
+            self._capture()
         groups = [
             {"params": [p for p in network.parameters() if (p.ndim > 1) == decays], "weight_decay": decay}
             for decays, decay in ((True, schedule.weight_decay), (False, 0.0))
         ]
         self.optimizer = torch.optim.AdamW(groups, schedule.learning_rate, betas=(0.9, 0.98), fused=cuda)
-        self.half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
-        self.scaler = torch.amp.GradScaler(enabled=schedule.mixed_precision and self.half == torch.float16)
+        self.scaler = torch.amp.GradScaler(enabled=schedule.mixed_precision and half == torch.float16)
         self.progress = Progress()
 
     def fit(self, validation: Batches, state: Path | None = None) -> Scores:
@@ -89,13 +108,13 @@ class Trainer:
                 done = self._share_done()
                 bar.set_postfix_str(f"step {self.progress.step}", refresh=False)
                 bar.update(done - bar.n)
-                report, save = int(done * REPORTS) > self.progress.reports, self.progress.seconds - saved_s > SAVE_EVERY_S
+                report, save = int(done * self.schedule.reports) > self.progress.reports, self.progress.seconds - saved_s > SAVE_EVERY_S
                 if not (report or save):
                     continue
                 loss, losses = float(torch.stack(losses).nanmean()), []
                 if not all(weights.isfinite().all() for weights in self.network.parameters()):
-                    raise UsctError(f"Training diverged by step {self.progress.step}. Lower --learning-rate.")
-                self.progress.reports = int(done * REPORTS)
+                    raise DivergedError(f"Training diverged by step {self.progress.step}. Lower --learning-rate.")
+                self.progress.reports = int(done * self.schedule.reports)
                 if self.rank == 0 and state is not None:
                     self._save(state)
                 saved_s = self.progress.seconds
@@ -115,6 +134,13 @@ class Trainer:
             self.scaler.load_state_dict(content["scaler"])
             self.progress = Progress(**content["progress"])
 
+    def _capture(self) -> None:
+        """Launching a step's thousand small kernels takes longer than running them, so it is replayed as a graph."""
+        frames, maps = next(self.data.take([[n % len(self.data) for n in range(self.schedule.batch)]]))
+        before = copy.deepcopy(self.network.state_dict())
+        torch.cuda.make_graphed_callables(self.objective, (frames.float(), maps), allow_unused_input=True)
+        self.network.load_state_dict(before)  # The trial runs moved the running statistics.
+
     def _step(self, frames: Tensor, maps: Tensor, done: float) -> Tensor:
         geometry = self.network.geometry
         rng = np.random.default_rng([self.schedule.seed, 1, self.progress.step, self.rank])
@@ -125,18 +151,16 @@ class Trainer:
         for group in self.optimizer.param_groups:
             rise = min(1.0, (done + 1e-3) / WARM_UP)
             group["lr"] = self.schedule.learning_rate * rise * (1 + math.cos(math.pi * done)) / 2
-        if not self.model.training or not self.network.training:
-            self.model.train()
-        with torch.autocast(self.data.device.type, self.half, self.schedule.mixed_precision):
-            outputs = self.model(frames.float())
-        loss = self.network.loss(outputs, maps)
+        if not self.network.training:
+            self.network.train()
+        loss = self.objective(frames.float(), maps)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return loss.detach()
+        return loss.detach().clone()  # A graph writes every step's loss to one place.
 
     def _indices(self, step: int) -> list[int]:
         first = (step * self.ranks + self.rank) * self.schedule.batch
