@@ -56,8 +56,11 @@ class InversionNet(Network):
         nn.init.constant_(self.head[1].bias, math.atanh((TISSUE_M_S - SLOWEST_M_S) / HALF_RANGE_M_S - 1))
 
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
-        image = middle(self.body(compress(frames)), self.geometry)
-        with torch.autocast(frames.device.type, enabled=False):
+        return self.decode(compress(frames))
+
+    def decode(self, compressed: Tensor) -> dict[str, Tensor]:
+        image = middle(self.body(compressed), self.geometry)
+        with torch.autocast(image.device.type, enabled=False):
             return {"sos": SLOWEST_M_S + HALF_RANGE_M_S * (1 + self.head(image.float())[:, 0])}
 
 

@@ -21,14 +21,19 @@ from usct_edge.training.batches import Batches
 from usct_edge.training.dataset import open_dataset
 from usct_edge.training.devices import choose_device
 from usct_edge.training.evaluation import sweep
-from usct_edge.training.faults import everyday_faults, scenarios
+from usct_edge.training.faults import chosen_scenarios, everyday_faults
 from usct_edge.training.models.edge import EdgeMux
 from usct_edge.training.models.paper import PaperMux
 from usct_edge.training.simulation import geometry_of
 from usct_edge.training.sweep_figures import curves
 from usct_edge.training.trainer import DivergedError, Schedule, Trainer
 
-NETWORKS = {"edge": EdgeMux, "InversionNet": rivals.InversionNet, "paper": PaperMux, "ViT-Inversion": rivals.VitInversion}
+NETWORKS = {
+    "edge": EdgeMux,
+    "InversionNet": rivals.InversionNet,
+    "paper": PaperMux,
+    "ViT-Inversion": rivals.VitInversion,
+}
 ABLATIONS = {
     "without transducer attention": rivals.WithoutTransducerAttention,
     "without decoder cross-attention": rivals.WithoutCrossAttention,
@@ -50,7 +55,9 @@ class Contest:
         gc.collect()  # frees the last run's CUDA graph
         cuda, seconds = self.device.type == "cuda", share * self.arguments.seconds
         schedule = Schedule(0, self.arguments.batch, rate, seconds=seconds, mixed_precision=cuda, reports=1)
-        trainer = Trainer(network, self.training, schedule, faults or (everyday_faults if network.trains_with_faults else None))
+        trainer = Trainer(
+            network, self.training, schedule, faults or (everyday_faults if network.trains_with_faults else None)
+        )
         try:
             mae = trainer.fit(self.validation).mae
         except DivergedError:
@@ -71,7 +78,7 @@ class Contest:
         return min(tried, key=tried.get), {f"{rate:.1e}": round(mae, 1) for rate, mae in sorted(tried.items())}
 
     def score(self, network, rate, tried=None):
-        cases = {case: faults for case, faults in scenarios(self.geometry).items() if case[0][0] in "cS"}
+        cases = chosen_scenarios("S1,S2,S3,S4", self.geometry)
         swept = sweep(lambda case, frames, damage: network(frames)["sos"], self.test, cases, batch=32)
         return {
             "parameters": sum(weights.numel() for weights in network.parameters()),

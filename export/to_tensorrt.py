@@ -17,9 +17,13 @@ from usct_edge.runtime.manifest import FORMAT_VERSION, PlanManifest, plan_manife
 
 
 def export_plan(
-    model: Path, output: Path, package: Package | None = None, workspace_mb: int = 1024, timing_cache: Path | None = None
+    model: Path,
+    output: Path,
+    package: Package | None = None,
+    workspace_mb: int = 1024,
+    timing_cache: Path | None = None,
 ) -> tuple[PlanManifest, float | None]:
-    """Write the plan and its manifest. Also returns the largest difference from ONNX Runtime in m/s, if it could run."""
+    """Write a plan and its manifest. With a GPU, also return its largest difference from ONNX Runtime, in m/s."""
     package, trt = builder_package(package)
     here = gpu.find_gpu()
     with Engine(OnnxBackend(model, "cpu")) as source:
@@ -56,10 +60,14 @@ def build(trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, 
     if timing_cache is not None:
         cache = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")
         if cache is None or not config.set_timing_cache(cache, False):
-            raise UsctError(f"{timing_cache} is not a timing cache of this GPU and TensorRT. Delete it, or name another.")
+            raise UsctError(
+                f"{timing_cache} is not a timing cache of this GPU and TensorRT. Delete it, or name another."
+            )
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise UsctError(f"TensorRT {trt.__version__} could not build the plan: {log.take()}. Try a larger --workspace-mb.")
+        raise UsctError(
+            f"TensorRT {trt.__version__} could not build the plan: {log.take()}. Try a larger --workspace-mb."
+        )
     if timing_cache is not None:
         write_whole(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)

@@ -7,53 +7,81 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, Geometry
 from usct_edge.runtime.health import Health
+from usct_edge.runtime.selftest import Outputs
 
 ACTION = "check the order of paths and elements, and each path's start time, against the model's geometry"
 COARSE_PERIODS = 3.5  # The graph times arrivals in blocks of about five periods.
 PULSE_PERIODS = 0.4
-CROSSING_M_S = 1380, 1900  # the mean speed across a body, for the typical ray
-LEAST_SHARE = 0.6  # of a path's live traces; bone may divert the rest
+RECIPROCITY_PERIODS = 0.75
+CROSSING_M_S = 1430, 1640  # the mean speed across a body, for the typical ray
+LEAST_SHARE = 0.5  # of a path's live traces; bone may divert the rest
+CLEAR_SHOT_DB = 15.0
+LEAST_PAIRS = 8
 
 
 class ArrivalCheck:
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
         self.fires, self.listens = np.array(geometry.path_probes).T
+        self.echoes, self.throughs = geometry.echo_paths, geometry.through_paths
         crosses = (self.fires != self.listens)[:, None, None]
-        slack_us = COARSE_PERIODS / geometry.pulse_mhz
-        self.earliest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[1], FASTEST_M_S))) - slack_us
-        self.latest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[0], SLOWEST_M_S))) + slack_us
-        self.recorded = self.latest_us < geometry.duration_us + 2 * slack_us
+        self.slack_us = COARSE_PERIODS / geometry.pulse_mhz
+        self.earliest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[1], FASTEST_M_S))) - self.slack_us
+        self.latest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[0], SLOWEST_M_S))) + self.slack_us
+        self.recorded = self.latest_us < geometry.duration_us + 2 * self.slack_us
         self.apart_mm = abs(geometry.offset_mm)
         self.pulse_us = geometry.arrival_us(1500)
+        self.beside = self.apart_mm.argmin(1)  # the receiver at each source's place
+        self.has_twin = self.apart_mm.min(1) < geometry.wavelength_mm / 2
 
-    def contradiction(self, frame: NDArray[Any], arrival_us: NDArray[np.float32], health: Health) -> str | None:
-        """Takes the frame (path, source, time, receiver) and the graph's arrivals (path, source, receiver)."""
+    def contradiction(self, frame: NDArray[Any], outputs: Outputs, health: Health) -> str | None:
+        """Takes the frame (path, source, time, receiver) and the graph's outputs for it."""
         live = health.transmitters.live[self.fires, :, None] & health.receivers.live[self.listens, None] & self.recorded
-        on_time = live & (arrival_us >= self.earliest_us) & (arrival_us <= self.latest_us)
-        for path in np.flatnonzero(on_time.sum((1, 2)) < LEAST_SHARE * live.sum((1, 2))):
-            middle_us = (self.earliest_us[path] + self.latest_us[path]) / 2
-            found, due = (np.median(times[live[path]]) for times in (arrival_us[path], middle_us))
-            return (
-                f"{self._name(path)} has {1 - on_time[path].sum() / live[path].sum():.0%} of its first arrivals where "
-                f"the geometry rules them out (typically at {found:.0f} us, where about {due:.0f} us is due)"
+        return (
+            self._out_of_reach(outputs["arrival_us"], live)
+            or self._late_pulse(frame, live)
+            or self._one_way(outputs["arrival_us"], live & (outputs["shot_snr_db"] > CLEAR_SHOT_DB)[..., None])
+        )
+
+    def _out_of_reach(self, arrival_us: NDArray[np.float32], live: NDArray[np.bool_]) -> str | None:
+        wrong = live & ((arrival_us < self.earliest_us) | (arrival_us > self.latest_us))
+        for path in np.flatnonzero(wrong.sum((1, 2)) > (1 - LEAST_SHARE) * live.sum((1, 2))).tolist():
+            found, early, late = (
+                np.median(t[path][wrong[path]]) for t in (arrival_us, self.earliest_us, self.latest_us)
             )
-        for path in self.geometry.echo_paths:
-            late_us = self._pulse_lateness_us(frame[path], live[path], self.pulse_us[path])
+            return (
+                f"{self._name(path)} has {wrong[path].sum() / live[path].sum():.0%} of its first arrivals where the "
+                f"geometry rules them out (typically at {found:.0f} us, where {max(early, 0):.0f} to {late:.0f} is due)"
+            )
+        return None
+
+    def _late_pulse(self, frame: NDArray[Any], live: NDArray[np.bool_]) -> str | None:
+        """Beside a source, tissue has had no distance in which to delay the pulse."""
+        for path in self.echoes:
+            sources = np.flatnonzero(live[path].any(1))
+            if not len(sources):
+                continue
+            receivers = np.where(live[path], self.apart_mm, np.inf)[sources].argmin(1)
+            due_us = self.pulse_us[path, sources, receivers]
+            traces = frame[path, sources, : int((due_us.max() + 3 * self.slack_us) * self.geometry.rate_mhz), receivers]
+            late_us = np.sort(abs(traces.astype(float)).argmax(1) / self.geometry.rate_mhz - due_us)[len(sources) // 2]
             if abs(late_us) > PULSE_PERIODS / self.geometry.pulse_mhz:
                 when = "later" if late_us > 0 else "earlier"
                 return f"on {self._name(path)} the pulse peaks {abs(late_us):.1f} us {when} than the geometry has it"
         return None
 
-    def _pulse_lateness_us(self, shots: NDArray[Any], live: NDArray[np.bool_], due_us: NDArray[np.float64]) -> float:
-        """Beside a source, tissue has had no distance in which to delay the pulse."""
-        sources = np.flatnonzero(live.any(1))
-        receivers = np.where(live, self.apart_mm, np.inf)[sources].argmin(1)
-        due_us = due_us[sources, receivers]
-        samples = int((due_us.max() + 3 * COARSE_PERIODS / self.geometry.pulse_mhz) * self.geometry.rate_mhz)
-        traces = shots[sources, :samples, receivers].astype(np.float64)
-        late_us = np.sort(abs(traces).argmax(1) / self.geometry.rate_mhz - due_us)
-        return float(late_us[len(late_us) // 2]) if len(late_us) else 0.0
+    def _one_way(self, arrival_us: NDArray[np.float32], clear: NDArray[np.bool_]) -> str | None:
+        """Reciprocity: between two places, a wave takes as long in either direction."""
+        there, back = self.throughs
+        pairs = clear[there][:, self.beside] & clear[back][:, self.beside].T & self.has_twin & self.has_twin[:, None]
+        lead_us = self.geometry.paths[there].start_us - self.geometry.paths[back].start_us
+        apart_us = (arrival_us[there][:, self.beside] + lead_us - arrival_us[back][:, self.beside].T)[pairs]
+        # Records that start together are cut into the same blocks, whose coarseness then cancels.
+        allowed_us = self.slack_us if lead_us else RECIPROCITY_PERIODS / self.geometry.pulse_mhz
+        if len(apart_us) < LEAST_PAIRS or abs(apart_us.clip(-2 * self.slack_us, 2 * self.slack_us).mean()) < allowed_us:
+            return None
+        names = f"{self._name(there)} and {self._name(back)}"
+        return f"between the same places, {names} differ by {abs(apart_us.mean()):.1f} us"
 
     def _name(self, path: int) -> str:
         return f"path {path} ({self.geometry.paths[path].source} to {self.geometry.paths[path].receiver})"

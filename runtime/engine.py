@@ -42,7 +42,9 @@ class Engine:
         self._release = weakref.finalize(self, backend.close)
         self._lock = threading.Lock()
         self._arrivals = consistency.ArrivalCheck(self.geometry)
-        if failures := selftest.failures(self.manifest.self_test, self.outputs(selftest.synthetic_frame(self.geometry))):
+        if failures := selftest.failures(
+            self.manifest.self_test, self.outputs(selftest.synthetic_frame(self.geometry))
+        ):
             self.close()
             raise UsctError(
                 f"The model failed its self-test on {backend.name}: {failures[0]}. The file is damaged, or this back "
@@ -58,9 +60,7 @@ class Engine:
             frame = _rescaled(frame)
             outputs = self.outputs(frame)
         health = assess(outputs, self.geometry, self.limits)
-        if health.verdict != "unusable" and (
-            reason := self._arrivals.contradiction(frame, outputs["arrival_us"], health)
-        ):
+        if health.verdict != "unusable" and (reason := self._arrivals.contradiction(frame, outputs, health)):
             health = replace(health, verdict="unusable", reason=reason, action=consistency.ACTION)
         if health.verdict == "unusable":
             raise FrameError(f"The frame is unusable: {health.reason}. Remedy: {health.action}.", health)
@@ -68,7 +68,9 @@ class Engine:
             outputs = self.outputs(self._silenced(frame, health))
         if not np.isfinite(outputs["sos"]).all():
             raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
-        return Result(outputs["sos"], health, outputs["attention"], outputs["routing"], 1e3 * (time.perf_counter() - began))
+        return Result(
+            outputs["sos"], health, outputs["attention"], outputs["routing"], 1e3 * (time.perf_counter() - began)
+        )
 
     def outputs(self, frame: NDArray[Any]) -> selftest.Outputs:
         """The graph's own outputs for a (path, source, time, receiver) frame, with no check or judgement."""
@@ -93,7 +95,9 @@ class Engine:
             raise FrameError(f"The frame holds {frame.dtype} values. Pass real RF samples, as floats or integers.")
         if frame.shape not in shapes:
             remedy = "Pass one frame at a time." if frame.shape[1:] in shapes else "Put the axes in that order."
-            raise FrameError(f"The frame's shape is {frame.shape}, but this model takes {expected(self.geometry)}. {remedy}")
+            raise FrameError(
+                f"The frame's shape is {frame.shape}, but this model takes {expected(self.geometry)}. {remedy}"
+            )
         frame = by_path(frame, self.geometry)
         if frame.dtype.kind == "u":
             # Unsigned samples swing about the converter's mid-scale, where nearly all of a frame lies.
@@ -103,7 +107,9 @@ class Engine:
     def _let_in_failed(self, health: Health) -> bool:
         """The edge graph leaves out what fails the built-in limits. The rest takes a second pass."""
         return any(
-            (~kind.live & (self.manifest.preset != "edge" or (kind.snr_db >= NOISY_DB) & (kind.level_db >= DEAD_DB))).any()
+            (
+                ~kind.live & (self.manifest.preset != "edge" or (kind.snr_db >= NOISY_DB) & (kind.level_db >= DEAD_DB))
+            ).any()
             for kind in (health.transmitters, health.receivers)
         )
 
@@ -126,7 +132,9 @@ def _rescaled(frame: NDArray[Any]) -> NDArray[Any]:
     return frame / abs(frame).max()
 
 
-def load(model: str | PathLike[str], device: str = "auto", *, limits: Limits | None = None, binding: str = "auto") -> Engine:
+def load(
+    model: str | PathLike[str], device: str = "auto", *, limits: Limits | None = None, binding: str = "auto"
+) -> Engine:
     """Open an .onnx file, a .plan file or a bundled model by name, and run its self-test.
 
     `device` is auto, cpu or cuda. `binding`, for plans, is auto, cuda-bindings or pycuda.

@@ -37,7 +37,8 @@ def side_by_side(rows: list[dict[str, NDArray[np.float32]]], geometry: Geometry)
 
 def write_attention(path: Path, result: Result, geometry: Geometry) -> None:
     figure = Figure((11, 7.5), layout="constrained")
-    upper, lower = figure.subfigures(2, 1, height_ratios=(1, 2.2))
+    halves = figure.add_gridspec(2, 1, height_ratios=(1, 2.2))
+    upper, lower = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     names = [f"{path.source} to {path.receiver}" for path in geometry.paths]
     sources = result.attention.shape[1]
 

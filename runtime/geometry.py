@@ -15,9 +15,10 @@ SOFT_TISSUE_BELOW_M_S = 1750.0
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Size = Annotated[int, msgspec.Meta(ge=16, le=16384)]
-Elements = Annotated[int, msgspec.Meta(ge=2, le=1024)] | Annotated[
-    tuple[float, ...], msgspec.Meta(min_length=2, max_length=1024)
-]
+Elements = (
+    Annotated[int, msgspec.Meta(ge=2, le=1024)]
+    | Annotated[tuple[float, ...], msgspec.Meta(min_length=2, max_length=1024)]
+)
 
 
 class AcousticPath(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

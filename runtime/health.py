@@ -14,9 +14,11 @@ STATES = "ok", "weak", "noisy", "dead"
 OK, WEAK, NOISY, DEAD = range(4)
 IGNORED_SHARE = 0.1  # of an even share of attention
 BEHIND_PEERS_DB = 20.0
+HEARD_DB = 0.0  # a shot of pure noise reads about -6 dB
 
 RE_GEL = "re-gel and reseat the probe"
 CHECK_CONNECTOR = "check the connector"
+CHECK_FIRING = "check that the probes are connected and firing"
 CHECK_NOISE = "look for electrical interference, and check the connector"
 TAKE_OUT = "check the connector; if the fault stays, take the probe out of service"
 
@@ -73,6 +75,10 @@ def assess(outputs: Outputs, geometry: Geometry, limits: Limits) -> Health:
         _classify(outputs[f"{kind}_level_db"], outputs[f"{kind}_snr_db"], limits)
         for kind in ("transmitter", "receiver")
     )
+    # A transmitter can also fail on its way across alone. Bone never costs a whole shot this much.
+    across_db = outputs["shot_snr_db"][geometry.through_paths]
+    lost = (across_db < HEARD_DB) & (across_db.max(1, keepdims=True) > HEARD_DB + 1.5 * BEHIND_PEERS_DB)
+    transmitters.state[lost & transmitters.live] = NOISY
     if "attention" in outputs:
         # Attention is only relative, so it condemns a transmitter only where the signal's statistics agree.
         attention = np.maximum(outputs["attention"][geometry.echo_paths], outputs["attention"][geometry.through_paths])
@@ -80,7 +86,7 @@ def assess(outputs: Outputs, geometry: Geometry, limits: Limits) -> Health:
         clear_db = np.minimum(snr_db.max(1, keepdims=True), limits.frame_snr_db + BEHIND_PEERS_DB)
         ignored = (attention * attention.shape[1] < IGNORED_SHARE) & (snr_db < clear_db - BEHIND_PEERS_DB)
         transmitters.state[ignored & transmitters.live] = NOISY
-    if unusable := _unusable(transmitters, receivers, geometry, limits):
+    if unusable := _unusable(transmitters, receivers, across_db, geometry, limits):
         return Health("unusable", unusable[1], unusable[0], transmitters, receivers)
     worst = max(transmitters.state.max(), receivers.state.max())
     if worst == OK:
@@ -106,10 +112,12 @@ def _classify(level_db: NDArray[np.float32], snr_db: NDArray[np.float32], limits
     return Elements(state, level_db, snr_db)
 
 
-def _unusable(transmitters: Elements, receivers: Elements, geometry: Geometry, limits: Limits) -> tuple[str, str] | None:
+def _unusable(
+    transmitters: Elements, receivers: Elements, across_db: NDArray[np.float32], geometry: Geometry, limits: Limits
+) -> tuple[str, str] | None:
     """The reason and the action, if there is no trustworthy map in this frame."""
     if not transmitters.live.any():
-        return "no pulse stands out from the noise", "check that the probes are connected and firing"
+        return "no pulse stands out from the noise, or from a constant offset", CHECK_FIRING
     shares = ("transmitters", transmitters, limits.live_transmitters), ("receivers", receivers, limits.live_receivers)
     for probe, name in enumerate(geometry.probes):
         for kind, elements, least in shares:
@@ -118,6 +126,13 @@ def _unusable(transmitters: Elements, receivers: Elements, geometry: Geometry, l
                 return f"only {live.sum()} of the {name} probe's {len(live)} {kind} work", TAKE_OUT
         snr_db = transmitters.snr_db[probe, transmitters.live[probe]].mean()
         if snr_db < limits.frame_snr_db:
-            reason = f"the {name} probe's pulse is {snr_db:.0f} dB above the noise, and {limits.frame_snr_db:g} are needed"
+            reason = (
+                f"the {name} probe's pulse is {snr_db:.0f} dB above the noise, and {limits.frame_snr_db:g} are needed"
+            )
             return reason, CHECK_NOISE
+        if across_db[probe, transmitters.live[probe]].mean() < HEARD_DB:
+            return (
+                f"no wave from the {name} probe reaches the other one",
+                f"{RE_GEL}, and check that it faces the other",
+            )
     return None

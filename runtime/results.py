@@ -15,13 +15,13 @@ from usct_edge.runtime.errors import FrameError, UsctError, reading
 from usct_edge.runtime.files import whole, write_whole
 from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.limits import Limits
+from usct_edge.runtime.manifest import FORMAT_VERSION, Versioned
 
 LOG, SETTINGS = "frames.jsonl", "run.json"
 LONGEST_STEM_BYTES = 200  # so that a result's name fits wherever its input's did
 
 
-class RunSettings(msgspec.Struct):
-    format_version: int
+class RunSettings(Versioned):
     model: str
     backend: str
     probe: str | None
@@ -58,7 +58,9 @@ def clear(folder: Path, overwrite: bool) -> None:
     result = re.compile(rf".*_\d{{6,}}({'|'.join(re.escape(ending) for ending, _ in FORMATS.values())})", re.DOTALL)
     taken = {path.name for path in folder.glob("*") if path.name in (LOG, SETTINGS) or result.fullmatch(path.name)}
     if taken and not overwrite:
-        raise UsctError(f"{folder} already holds results, such as {min(taken)}. Choose another --output, or pass --overwrite.")
+        raise UsctError(
+            f"{folder} already holds results, such as {min(taken)}. Choose another --output, or pass --overwrite."
+        )
     if LOG in taken:
         for name in taken & {name for line in read_log(folder) for name in line["files"].values()}:
             (folder / name).unlink()
@@ -66,7 +68,10 @@ def clear(folder: Path, overwrite: bool) -> None:
 
 def read_log(folder: Path) -> Iterator[dict[str, Any]]:
     """A last line that a run has not finished writing is left out."""
-    with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."), (folder / LOG).open("rb") as log:
+    with (
+        reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."),
+        (folder / LOG).open("rb") as log,
+    ):
         yield from (json.loads(line) for line in log if line.endswith(b"\n") and line.strip())
 
 
@@ -76,7 +81,9 @@ class ResultWriter:
     def __init__(self, folder: Path, formats: Sequence[str], engine: Engine, probe: str | None = None) -> None:
         self.folder, self.formats, self.engine, self.probe = folder, formats, engine, probe
         self.counts: Counter[str] = Counter()
-        settings = RunSettings(1, engine.backend.digest, engine.backend.name, probe, engine.limits, engine.geometry)
+        settings = RunSettings(
+            FORMAT_VERSION, engine.backend.digest, engine.backend.name, probe, engine.limits, engine.geometry
+        )
         write_whole(folder / SETTINGS, msgspec.json.format(msgspec.json.encode(settings)))
         self.log = (folder / LOG).open("w", encoding="utf-8", buffering=1)
 

@@ -1,7 +1,7 @@
 """The known-answer test that every engine passes before it serves, and the tolerances that define agreement."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,7 @@ def synthetic_frame(geometry: Geometry) -> NDArray[np.float32]:
     path, source, receiver = np.ogrid[:paths, :sources, :receivers]
     reach = round(1.5 * geometry.rate_mhz / geometry.pulse_mhz)
 
-    def add(time_us: NDArray[np.float64], amplitude: NDArray[np.float64]) -> None:
+    def add(time_us: NDArray[np.float64], amplitude: NDArray[Any]) -> None:
         sample = np.floor(time_us * geometry.rate_mhz + 1e-6).astype(int)[..., None] + np.arange(-reach, reach + 1)
         phase = (np.pi * geometry.pulse_mhz * (sample / geometry.rate_mhz - time_us[..., None])).astype(np.float32) ** 2
         pulse = amplitude[..., None] * (1 - 2 * phase) * np.exp(-phase) * ((sample >= 0) & (sample < samples))

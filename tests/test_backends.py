@@ -14,8 +14,7 @@ from usct_edge.runtime.backends.tensorrt_package import installed_packages
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.gpu import find_gpu
 from usct_edge.runtime.selftest import mismatches
-from usct_edge.training.checkpoint import load_checkpoint
-from usct_edge.training.reference import Deployed
+from usct_edge.training.reference import TorchBackend
 
 BACK_ENDS = [
     "onnx cpu",
@@ -58,15 +57,15 @@ def opened(open_engine, onnx_file):
 
 
 def test_outputs_match_pytorch(opened, checkpoint, small_frame):
-    reference = Deployed(load_checkpoint(checkpoint).network)
-    assert not mismatches(reference.outputs(small_frame), opened.outputs(small_frame))
-    assert require_equivalence(reference.outputs, opened.outputs, opened.geometry) < 1
+    reference = TorchBackend(checkpoint)
+    assert not mismatches(reference.run(small_frame), opened.outputs(small_frame))
+    assert require_equivalence(reference.run, opened.outputs, opened.geometry) < 1
 
 
 def test_the_bundled_model_matches_pytorch(open_engine, sample):
-    reference = Deployed(load_checkpoint(model_path("mux", ".pt")).network)
+    reference = TorchBackend(model_path("mux", ".pt"))
     with open_engine(model_path("mux", ".onnx")) as engine:
-        assert not mismatches(reference.outputs(sample[0]), engine.outputs(sample[0]))
+        assert not mismatches(reference.run(sample[0]), engine.outputs(sample[0]))
 
 
 def test_a_result_outlives_later_frames_and_the_engine(opened, small_frame):

@@ -95,7 +95,9 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
     return Dataset(geometry, samples)
 
 
-def training_sets(root: Path, geometry: Geometry, split: Path | None, validation_split: Path | None) -> tuple[Dataset, Dataset]:
+def training_sets(
+    root: Path, geometry: Geometry, split: Path | None, validation_split: Path | None
+) -> tuple[Dataset, Dataset]:
     """Frames to train on and frames to validate on, with none in both."""
     training = open_dataset(root, geometry, split)
     if validation_split is None:

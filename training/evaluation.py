@@ -13,10 +13,9 @@ from tqdm import tqdm
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import FrameError
 from usct_edge.training.batches import Batches
-from usct_edge.training.faults import Damage, Faults, inflict, place
+from usct_edge.training.faults import Case, Damage, Faults, inflict, place
 from usct_edge.training.metrics import Scores, per_map
 
-Case = tuple[str, str]  # a scenario and one of its levels
 Predictor = Callable[[Case, Tensor, list[Damage]], Tensor]
 EXAMPLES = 3
 

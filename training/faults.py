@@ -8,7 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.geometry import Geometry
+
+Case = tuple[str, str]  # a scenario and one of its levels
+CLEAN = "clean", ""
 
 
 @dataclass(frozen=True)
@@ -110,12 +114,12 @@ def everyday_faults(geometry: Geometry, rng: np.random.Generator) -> Faults:
     )
 
 
-def scenarios(geometry: Geometry) -> dict[tuple[str, str], Faults]:
+def scenarios(geometry: Geometry) -> dict[Case, Faults]:
     """The sweeps of the evaluation, by name and level. Counts scale with the probes, and are quoted for OpenPros's."""
     _, sources, _, receivers = geometry.frame_shape
 
     def tenths(n: int) -> int:
-        return min(sources - 1, round(n * sources / 10))
+        return min(sources - 1, max(1, n * sources // 10))
 
     def share(n: int) -> int:
         return max(1, round(n * receivers / 161))
@@ -129,9 +133,18 @@ def scenarios(geometry: Geometry) -> dict[tuple[str, str], Faults]:
             level: Faults(noisy_sources=tenths(noisy), weak_sources=tenths(weak), snr_db=db)
             for level, noisy, weak, db in (("mild", 1, 2, 40), ("moderate", 2, 3, 30), ("severe", 4, 5, 20))
         },
-        "dead sources": {f"n={tenths(n)}": Faults(dead_sources=tenths(n)) for n in (1, 5)},
-        "noisy receivers": {f"n={share(n)}": Faults(noisy_receivers=share(n)) for n in (5, 20)},
-        "dead receivers": {f"n={share(n)}": Faults(dead_receivers=share(n)) for n in (2, 8, 32)},
-        "weak patch": {f"n={share(n)}": Faults(weak_receivers=share(n)) for n in (8, 32)},
+        "dead-sources": {f"n={tenths(n)}": Faults(dead_sources=tenths(n)) for n in (1, 5)},
+        "noisy-receivers": {f"n={share(n)}": Faults(noisy_receivers=share(n)) for n in (5, 20)},
+        "dead-receivers": {f"n={share(n)}": Faults(dead_receivers=share(n)) for n in (2, 8, 32)},
+        "weak-patch": {f"n={share(n)}": Faults(weak_receivers=share(n)) for n in (8, 32)},
     }
     return {(name, level): faults for name, levels in sweeps.items() for level, faults in levels.items()}
+
+
+def chosen_scenarios(names: str, geometry: Geometry) -> dict[Case, Faults]:
+    """From `all`, or names with commas between. The clean case is always there, as the yardstick."""
+    cases, wanted = scenarios(geometry), {name.strip().lower() for name in names.split(",")}
+    known = list(dict.fromkeys(name for name, _ in cases))
+    if unknown := wanted - {"all", *map(str.lower, known)}:
+        raise UsctError(f"There is no scenario named {min(unknown)!r}. Choose from: all, {', '.join(known)}.")
+    return {case: faults for case, faults in cases.items() if case == CLEAN or wanted & {"all", case[0].lower()}}

@@ -28,7 +28,7 @@ def check(dataset: Dataset) -> None:
     for index, name in enumerate(sample.samples):
         frame = sample.finite_frame(index)
         readings = {key: value[0].numpy() for key, value in meter(torch.from_numpy(frame)[None])._asdict().items()}
-        if reason := arrivals.contradiction(frame, readings["arrival_us"], assess(readings, geometry, Limits())):
+        if reason := arrivals.contradiction(frame, readings, assess(readings, geometry, Limits())):
             reasons.append(f"in {name}, {reason}")
     if 2 * len(reasons) >= len(sample):
         raise UsctError(
@@ -110,7 +110,9 @@ def _fit_probes(
         receiver_x = geometry.receiver_x_mm + bends @ guess[1:4]
         flight_us = abs(time_along_us(receiver_x[receiver]) - time_along_us(guess[4:][source]))
         # Near pairs hardly tell a bend from tissue, so bends are held back.
-        return np.r_[picks_us[frame, probe, source, receiver] - flight_us - guess[0], guess[1:4] / geometry.wavelength_mm]
+        return np.r_[
+            picks_us[frame, probe, source, receiver] - flight_us - guess[0], guess[1:4] / geometry.wavelength_mm
+        ]
 
     start = np.r_[np.nanmedian(np.nanmin(picks_us, 3)), np.zeros(3), source_x.clip(0.01, geometry.width_mm - 0.01)]
     best = least_squares(misfit_us, start, loss="soft_l1", f_scale=0.03 / geometry.pulse_mhz).x

@@ -70,7 +70,7 @@ def pelvis(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
     _bladder(sketch, sos, urine, muscle)
     _prostate(sketch, sos, muscle)
     for _ in range(rng.poisson(0.4)):
-        mass = sketch.organ(*sketch.somewhere(0, DEPTH), *rng.uniform(3, 18, 2), rng.uniform(0, np.pi))
+        mass = sketch.organ(*sketch.somewhere(0, DEPTH), rng.uniform(3, 18), rng.uniform(3, 18), rng.uniform(0, np.pi))
         sos[mass < 0] = rng.uniform(1420, 1680)
     bone = _bones(sketch, sos, muscle)
     if rng.random() < 0.45:
@@ -121,7 +121,8 @@ def _prostate(sketch: Sketch, sos: Field, muscle: float) -> None:
     gland = rng.normal(1560, 9) + rng.uniform(2, 9) * sketch.noise(rng.uniform(6, 20))
     gland += rng.uniform(1, 6) * sketch.noise(rng.uniform(1.5, 4))
     for _ in range(rng.poisson(1)):
-        lesion = sketch.organ(z + rng.normal(0, short / 2), x + rng.normal(0, long / 2), *rng.uniform(2, 7, 2), 0)
+        centre = z + rng.normal(0, short / 2), x + rng.normal(0, long / 2)
+        lesion = sketch.organ(*centre, rng.uniform(2, 7), rng.uniform(2, 7), 0)
         gland += rng.uniform(15, 90) * np.clip(-lesion, 0, 1)
     sos[outside < rng.uniform(0, 3)] = muscle
     sos[outside < 0] = np.clip(gland, 1535, 1680)[outside < 0]

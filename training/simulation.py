@@ -1,4 +1,4 @@
-"""A simulated data set on disk, in OpenPros's one-sample layout. Each sample depends only on the seed and its number."""
+"""A simulated data set in OpenPros's one-sample layout. Each sample depends only on the seed and its number."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -61,7 +61,7 @@ def geometry_of(data: Path, given: Path | None) -> Geometry:
 def summary(folder: Path) -> dict[str, Any] | None:
     """How a folder was simulated, if it was."""
     recipe = _recipe_of(folder)
-    return recipe and {"seed": recipe.seed, "fidelity": recipe.fidelity, "dtype": recipe.dtype}
+    return None if recipe is None else {"seed": recipe.seed, "fidelity": recipe.fidelity, "dtype": recipe.dtype}
 
 
 def _recipe_of(folder: Path) -> Recipe | None:
@@ -87,7 +87,9 @@ def _claim(folder: Path, recipe: Recipe) -> None:
     if not (folder / GEOMETRY_FILE).exists():
         write_whole(folder / GEOMETRY_FILE, msgspec.toml.encode(recipe.geometry))
     elif read_geometry(folder / GEOMETRY_FILE) != recipe.geometry:
-        raise UsctError(f"{folder / GEOMETRY_FILE} is another geometry. Pass it as --geometry, or choose another --output.")
+        raise UsctError(
+            f"{folder / GEOMETRY_FILE} is another geometry. Pass it as --geometry, or choose another --output."
+        )
     write_whole(folder / RECIPE_FILE, msgspec.json.encode(recipe))
 
 

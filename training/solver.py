@@ -37,7 +37,9 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
     """Turn a (rows, columns) map in m/s into a (path, source, time, receiver) frame, on the map's device."""
     cells = fidelity.cells * math.ceil(3.9 * geometry.pixel_mm / geometry.wavelength_mm)
     cell_mm = geometry.pixel_mm / cells
-    sources, receivers = (_elements(x_mm, geometry) / cell_mm for x_mm in (geometry.source_x_mm, geometry.receiver_x_mm))
+    sources, receivers = (
+        _elements(x_mm, geometry) / cell_mm for x_mm in (geometry.source_x_mm, geometry.receiver_x_mm)
+    )
     order = 4 if fidelity.band is None else 8
     substeps = math.ceil(1.02e-3 * float(sos.max()) / (STABLE_COURANT[order] * cell_mm * geometry.rate_mhz))
     if fidelity.band is None:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
-Case = tuple[str, str]
-CLEAN = "clean", ""
+from usct_edge.training.faults import CLEAN, Case
 
 
 def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
@@ -21,7 +20,9 @@ def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
     for axes, name in zip(grid.flat, names, strict=False):
         shown = [case for case in cases if case[0] in (CLEAN[0], name)]
         for model, error in errors.items():
-            axes.plot([level or "clean" for _, level in shown], [error[case] for case in shown], "o-", label=model, ms=4)
+            axes.plot(
+                [level or "clean" for _, level in shown], [error[case] for case in shown], "o-", label=model, ms=4
+            )
         axes.set_title(name)
         axes.tick_params("x", labelsize=8)
         axes.grid(alpha=0.3)
@@ -32,7 +33,9 @@ def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
     values = [value for error in errors.values() for value in error.values()]
     if max(values) > 5 * min(values):
         grid[0, 0].set_yscale("log")
-        grid[0, 0].yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+        grid[0, 0].yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=ScalarFormatter(), minor_formatter=NullFormatter()
+        )
     else:
         grid[0, 0].set_ylim(bottom=0)
     if len(errors) > 1:

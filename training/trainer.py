@@ -108,7 +108,10 @@ class Trainer:
                 done = self._share_done()
                 bar.set_postfix_str(f"step {self.progress.step}", refresh=False)
                 bar.update(done - bar.n)
-                report, save = int(done * self.schedule.reports) > self.progress.reports, self.progress.seconds - saved_s > SAVE_EVERY_S
+                report, save = (
+                    int(done * self.schedule.reports) > self.progress.reports,
+                    self.progress.seconds - saved_s > SAVE_EVERY_S,
+                )
                 if not (report or save):
                     continue
                 loss, losses = float(torch.stack(losses).nanmean()), []
@@ -128,7 +131,9 @@ class Trainer:
             content = load_data(state)
             if changed := [key for key, value in self._identity().items() if content["run"].get(key) != value]:
                 was = ", ".join(f"{key}={content['run'].get(key)}" for key in changed)
-                raise UsctError(f"{state} is from a run with {was}. Repeat those settings, or delete it to start again.")
+                raise UsctError(
+                    f"{state} is from a run with {was}. Repeat those settings, or delete it to start again."
+                )
             self.network.load_state_dict(content["weights"])
             self.optimizer.load_state_dict(content["optimizer"])
             self.scaler.load_state_dict(content["scaler"])
@@ -137,6 +142,8 @@ class Trainer:
     def _capture(self) -> None:
         """Launching a step's thousand small kernels takes longer than running them, so it is replayed as a graph."""
         frames, maps = next(self.data.take([[n % len(self.data) for n in range(self.schedule.batch)]]))
+        # The graph's gradients come from its capture stream by design.
+        torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         before = copy.deepcopy(self.network.state_dict())
         torch.cuda.make_graphed_callables(self.objective, (frames.float(), maps), allow_unused_input=True)
         self.network.load_state_dict(before)  # The trial runs moved the running statistics.
@@ -196,13 +203,17 @@ def _shuffled(samples: int, seed: int, epoch: int) -> list[int]:
     return np.random.default_rng([seed, 0, epoch]).permutation(samples).tolist()
 
 
-def mirror(frames: Tensor, maps: Tensor, geometry: Geometry, sideways: bool, upside_down: bool) -> tuple[Tensor, Tensor]:
+def mirror(
+    frames: Tensor, maps: Tensor, geometry: Geometry, sideways: bool, upside_down: bool
+) -> tuple[Tensor, Tensor]:
     """The same scan of the mirrored anatomy, for those mirrors that leave the geometry as it is."""
     positions = geometry.source_x_mm, geometry.receiver_x_mm
     if sideways and all(abs(x + x[::-1] - geometry.width_mm).max() < 0.05 * geometry.wavelength_mm for x in positions):
         frames, maps = frames.flip(2, 4), maps.flip(2)
     opposite = [geometry.path_probes.index((1 - fires, 1 - listens)) for fires, listens in geometry.path_probes]
-    if upside_down and all(geometry.paths[n].start_us == path.start_us for n, path in zip(opposite, geometry.paths, strict=True)):
+    if upside_down and all(
+        geometry.paths[n].start_us == path.start_us for n, path in zip(opposite, geometry.paths, strict=True)
+    ):
         frames, maps = torch.stack([frames[:, n] for n in opposite], 1), maps.flip(1)
     return frames, maps
 

@@ -44,14 +44,22 @@ def onnx(checkpoint: str, output: Path, overwrite: bool, as_json: bool) -> None:
 
 @command.command()
 @click.argument("model")
-@click.option("--output", type=options.FILE, required=True, help="The .plan file to write. Its manifest goes beside it.")
+@click.option(
+    "--output", type=options.FILE, required=True, help="The .plan file to write. Its manifest goes beside it."
+)
 @click.option("--workspace-mb", type=click.IntRange(1, 1 << 20), default=1024, help="The GPU scratch memory to allow.")
 @click.option("--timing-cache", type=options.FILE, help="A file that keeps kernel timings, to speed later builds.")
 @click.option("--package", type=click.Choice(["tensorrt", "tensorrt_rtx"]), help="[default: the first one installed]")
 @options.overwrite
 @options.as_json
 def tensorrt(
-    model: str, output: Path, workspace_mb: int, timing_cache: Path | None, package: "Package | None", overwrite: bool, as_json: bool
+    model: str,
+    output: Path,
+    workspace_mb: int,
+    timing_cache: Path | None,
+    package: "Package | None",
+    overwrite: bool,
+    as_json: bool,
 ) -> None:
     """Build a plan from MODEL (an .onnx file, or mux) on the machine that will run it."""
     from usct_edge.export.to_tensorrt import export_plan
@@ -68,6 +76,13 @@ def tensorrt(
         checked = f"On {manifest.gpu} it is within {difference:.2g} m/s of ONNX Runtime."
     options.report(
         as_json,
-        {"output": output, "manifest": beside, "sha256": manifest.plan_sha256, "builder": builder, "gpu": manifest.gpu, "largest_difference_m_s": difference},
+        {
+            "output": output,
+            "manifest": beside,
+            "sha256": manifest.plan_sha256,
+            "builder": builder,
+            "gpu": manifest.gpu,
+            "largest_difference_m_s": difference,
+        },
         f"Wrote {output} and {beside} with {builder}. {checked}",
     )

@@ -22,9 +22,3 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-
-def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
-    # A value past single precision becomes infinite, which the engine sees in the outputs and rescales.
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        np.copyto(buffer.reshape(frame.shape), frame, casting="unsafe")

@@ -28,8 +28,12 @@ class Binding(Cuda):
         self.device = call(driver.cuDeviceGet, 0)
         self.context = call(driver.cuDevicePrimaryCtxRetain, self.device)
         self.owned = ExitStack()
-        with self.current():
-            self.stream = int(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+        try:
+            with self.current():
+                self.stream = int(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+        except UsctError:
+            self.close()
+            raise
         self.owned.callback(call, driver.cuStreamDestroy, self.stream)
 
     @contextmanager
@@ -46,7 +50,7 @@ class Binding(Cuda):
         self.owned.callback(call, driver.cuMemFreeHost, host)
         device = call(driver.cuMemAlloc, 4 * count)
         self.owned.callback(call, driver.cuMemFree, device)
-        return np.frombuffer((ctypes.c_float * count).from_address(int(host)), np.float32).reshape(shape), int(device)
+        return np.ctypeslib.as_array((ctypes.c_float * count).from_address(int(host))).reshape(shape), int(device)
 
     def upload(self, host: NDArray[np.float32], device: int) -> None:
         call(driver.cuMemcpyHtoDAsync, device, host.ctypes.data, host.nbytes, self.stream)

@@ -1,7 +1,6 @@
 """ONNX Runtime, on the CPU or with CUDA."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +9,13 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from usct_edge.runtime import gpu
-from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend, fill
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
+from usct_edge.runtime.backends.convert import fill
+from usct_edge.runtime.backends.session import CUDA_PROVIDER, open_session
 from usct_edge.runtime.errors import UsctError, reading
 from usct_edge.runtime.manifest import INPUT_NAME, METADATA_KEY, Manifest, decode, sha256
 
-CUDA_PROVIDER = "CUDAExecutionProvider"
 CUDA_REMEDY = "Run pip install 'onnxruntime-gpu[cuda,cudnn]', use a TensorRT plan, or pass --device cpu."
-MOST_THREADS = 8  # A frame's operators are too small to gain from more.
-
-
-def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # Failures are raised, and need no second telling.
-    # Left alone, ONNX Runtime counts the host's cores, however few of them this process may use.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    options.intra_op_num_threads = min(cores, MOST_THREADS)
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if cuda:
-        if hasattr(onnxruntime, "preload_dlls"):
-            onnxruntime.preload_dlls()  # finds CUDA and cuDNN that pip installed
-        # TF32's ten bits would bury the echoes under the direct wave's rounding.
-        providers.insert(0, (CUDA_PROVIDER, {"use_tf32": 0}))
-    session = onnxruntime.InferenceSession(model, options, providers)
-    session.disable_fallback()
-    return session
 
 
 class OnnxBackend(Backend):
@@ -54,7 +35,9 @@ class OnnxBackend(Backend):
         if cuda and not on_gpu:
             if device == "cuda":
                 raise UsctError(f"ONNX Runtime cannot use the GPU here. {CUDA_REMEDY}")
-            logging.getLogger(__name__).warning("Running on the CPU, as ONNX Runtime cannot use the GPU. %s", CUDA_REMEDY)
+            logging.getLogger(__name__).warning(
+                "Running on the CPU, as ONNX Runtime cannot use the GPU. %s", CUDA_REMEDY
+            )
         self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if on_gpu else 'the CPU'}"
         self.digest = sha256(model)
         self.outputs = [output.name for output in self.session.get_outputs()]

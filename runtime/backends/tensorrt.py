@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime import gpu
 from usct_edge.runtime.backends import cuda
-from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend, fill
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
+from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.tensorrt_package import import_package, logger
 from usct_edge.runtime.errors import UsctError, reading
 from usct_edge.runtime.manifest import INPUT_NAME, PlanManifest, decode, plan_manifest_path, sha256
 
 REBUILD = "Build it on this machine with: usct-edge export tensorrt"
+RTX_REMEDY = "TensorRT-RTX runs on RTX cards only. For any other GPU, install TensorRT and build the plan with that."
 
 
 def read_plan(path: Path) -> tuple[bytes, PlanManifest]:
@@ -78,8 +80,9 @@ class TensorRtBackend(Backend):
             self.cuda.close()
 
     def _prepare(self, trt: Any, plan: bytes, label: str) -> None:
+        remedy = REBUILD if trt.__name__ != "tensorrt_rtx" else RTX_REMEDY
         self.runtime = self._checked(trt.Runtime(self.log), "start")
-        self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", REBUILD)
+        self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", remedy)
         self.context = self._checked(self.engine.create_execution_context(), f"set up {label}", "Free some GPU memory.")
         for name in map(self.engine.get_tensor_name, range(self.engine.num_io_tensors)):
             is_input = self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT

@@ -13,7 +13,9 @@ from usct_edge.runtime.commands import options
 @options.key
 @options.binding
 @options.as_json
-def command(engine: str, source: Path | None, frames: int, device: str, key: str | None, binding: str, as_json: bool) -> None:
+def command(
+    engine: str, source: Path | None, frames: int, device: str, key: str | None, binding: str, as_json: bool
+) -> None:
     """Time engine(frame), checks and probe health included, on frames that miss the cache."""
     from dataclasses import asdict
 
@@ -32,7 +34,13 @@ def command(engine: str, source: Path | None, frames: int, device: str, key: str
     peak_mb, pool_mb = round(timing.peak_memory_bytes() / 1e6), round(sum(frame.nbytes for frame in pool) / 1e6)
     options.report(
         as_json,
-        {"backend": loaded.backend.name, "frames": frames, **asdict(measured), "peak_memory_mb": peak_mb, "input_frames_mb": pool_mb},
+        {
+            "backend": loaded.backend.name,
+            "frames": frames,
+            **asdict(measured),
+            "peak_memory_mb": peak_mb,
+            "input_frames_mb": pool_mb,
+        },
         f"{loaded.backend.name}, {frames} frames\n"
         f"latency      p50 {measured.p50_ms} ms, p99 {measured.p99_ms} ms\n"
         f"throughput   {measured.frames_per_s} frames/s\n"

@@ -28,14 +28,14 @@ def command(output: Path | None, device: str, overwrite: bool) -> None:
     with np.load(SAMPLE) as sample:
         frame, truth = sample["waveforms"], sample["sos"].astype(np.float32)
     damaged = frame.copy()
-    damaged[:2, [1, 4, 7]] = 0  # three of the body probe's transmitters
-    damaged[1:3, :, :, 60:68] = 0  # eight of the rectal probe's receivers
+    damaged[[1, 4, 7, 11, 14, 17]] = 0  # three of the body probe's transmitters
+    damaged[10:30, :, 60:68] = 0  # eight of the rectal probe's receivers
 
     maps = {"True map\n(simulated)": truth}
     with load("mux", device) as engine:
         results.clear(output, overwrite)
         with closing(results.ResultWriter(output, ["npy", "png"], engine)) as writer:
-            for index, (name, scan) in enumerate((("Sound probe", frame), ("Damaged probe", damaged))):
+            for index, (name, scan) in enumerate((("Healthy probe", frame), ("Damaged probe", damaged))):
                 result = engine(scan)
                 writer.accept(SAMPLE, index, result)
                 error, health = abs(result.sos - truth)[truth < SOFT_TISSUE_BELOW_M_S].mean(), result.health

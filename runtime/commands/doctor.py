@@ -81,6 +81,8 @@ def command(as_json: bool) -> None:
     options.report(
         as_json,
         {"machine": machine, "checks": {name: {"ok": ok, "detail": detail} for name, (ok, detail) in findings.items()}},
-        "\n".join([machine, *(f"{'yes' if ok else 'no':4}{name}: {detail}" for name, (ok, detail) in findings.items())]),
+        "\n".join(
+            [machine, *(f"{'yes' if ok else 'no':4}{name}: {detail}" for name, (ok, detail) in findings.items())]
+        ),
     )
     sys.exit(0 if any(ok for name, (ok, _) in findings.items() if name.startswith("run")) else 1)

@@ -8,7 +8,7 @@ import enum as _enum
 import numpy as _np
 
 from doubles.device import DeviceError as _DeviceError
-from usct_edge.runtime.backends.onnx import open_session as _open_session
+from usct_edge.runtime.backends.session import open_session as _open_session
 
 __version__ = "10.3.0"
 _device = None

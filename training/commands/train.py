@@ -106,4 +106,8 @@ def mux(
         }
         Checkpoint(preset, network, provenance).save(output)
         state.unlink()
-        options.report(as_json, {"output": output, **provenance}, f"Wrote {output}. On {len(validation)} held-out frames: {scores}.")
+        options.report(
+            as_json,
+            {"output": output, **provenance},
+            f"Wrote {output}. On {len(validation)} held-out frames: {scores}.",
+        )

@@ -14,7 +14,7 @@ EARLIEST, LATEST = 0.84, 1.09  # of the crossing time in soft tissue; bone bring
 
 
 class Picker(Tables):
-    """Times each pooled trace's first arrival. Every pick is smooth, and moves exactly as the trace does."""
+    """Times each pooled trace's first arrival. Every pick is a smooth function of the trace."""
 
     def __init__(self, blocks: Blocks, layout: Layout) -> None:
         super().__init__()
@@ -36,28 +36,34 @@ class Picker(Tables):
         taper = np.clip(np.minimum(instants_us, instants_us[-1] - instants_us) / (6 * blocks.smoothing_us) - 0.5, 0, 1)
         self.synthesis = self.table(blocks.synthesis(instants_us, length) * taper)
         self.running_sum = self.table(np.triu(np.ones((len(instants_us),) * 2)))
-        self.instants_us = self.table(instants_us)
+        self.instants_us = self.table(instants_us[:, None])
         self.lateness_us = self.table(first * blocks.block_us - due_us)
         self.periods = geometry.pulse_mhz
         self.spreading = self.table(np.log(distance_mm / geometry.wavelength_mm + 0.5))
 
-    def forward(self, traces: Tensor) -> tuple[Tensor, Tensor]:
-        """From (batch, 4, group, source, block, rank), echo paths first, to two (batch, 4, group, source, ...).
+    def forward(self, traces: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From (batch, 4, group, source, block, rank), echo paths first, to three (batch, 4, group, source, ...).
 
-        They are four delays against soft tissue, in periods, and log energy with spreading taken out.
+        They are four delays against soft tissue, in periods; log energy with spreading taken out; and skew, whose
+        sign is the pulse's polarity.
         """
         rows = traces.flatten(1, 4).index_select(1, self.index.flatten()).unflatten(1, self.index.shape)
-        wave = (rows * self.recorded).flatten(4) @ self.synthesis
+        wave = (rows * self.recorded).reshape(-1, len(self.synthesis)) @ self.synthesis  # (trace, instant)
         power = wave * wave
-        energy = power.sum(4, keepdim=True).clamp(min=1e-9)
+        energy = power.sum(1, keepdim=True).clamp(min=1e-9)
+        skew = (power * wave).sum(1).reshape(traces.shape[:4])
         power = power / energy
         # Fourth powers let noise ahead of the arrival add almost nothing to the running sum.
         peaks = power * power
-        peaks = peaks / peaks.sum(4, keepdim=True).clamp(min=1e-12)
         passed = peaks @ self.running_sum
-        onsets = [torch.exp(passed * (-1 / share)).sum(4) * self.step_us for share in (0.003, 0.1)]
-        picks = torch.stack([*onsets, peaks @ self.instants_us, power @ self.instants_us], 4)
-        return (picks + self.lateness_us[..., None]) * self.periods, torch.log(energy[..., 0]) + self.spreading
+        whole = passed[:, -1:].clamp(min=1e-12)
+        onsets = [
+            torch.exp(passed * (-1 / share / whole)).sum(1, keepdim=True) * self.step_us for share in (0.003, 0.1)
+        ]
+        centres_us = [peaks @ self.instants_us / whole, power @ self.instants_us]
+        picks = torch.cat([*onsets, *centres_us], 1).reshape(*traces.shape[:4], 4)
+        log_energy = torch.log(energy).reshape(traces.shape[:4])
+        return (picks + self.lateness_us[..., None]) * self.periods, log_energy + self.spreading, skew
 
 
 class BackProjector(Tables):

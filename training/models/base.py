@@ -18,7 +18,7 @@ class Tables(nn.Module):
 class Network(Tables):
     """Maps raw frames (batch, path, source, time, receiver) to outputs with `sos`, (batch, rows, columns) in m/s."""
 
-    learning_rate = 1e-3
+    learning_rate = 1e-3 / 3
     trains_with_faults = False
 
     def __init__(self, geometry: Geometry) -> None:

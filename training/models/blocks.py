@@ -35,10 +35,20 @@ class Blocks(Tables):
         basis = np.linalg.svd(self._filter(instants_us), full_matrices=False)[2][: self.rank]
         self._basis = basis * np.sign(basis[:, :1])  # LAPACK builds differ in sign
         self.basis = self.table(self._basis)
+        recorded = np.arange(self.count * self.samples).reshape(self.count, -1) < geometry.samples
+        constant = recorded @ self._basis.T
+        late = constant * (np.arange(self.count) >= self.count // 2)[:, None]
+        self.constant = self.table(constant.reshape(1, -1))
+        self.late_mean = self.table(late.reshape(-1, 1) / np.sum(late**2))
 
     def synthesis(self, instants_us: NDArray[np.float64], blocks: int) -> NDArray[np.float64]:
         """(blocks x rank, instant): from consecutive blocks to filtered samples, timed from the first's start."""
         return np.vstack([self._basis @ self._filter(instants_us - n * self.block_us).T for n in range(blocks)])
+
+    def centred(self, traces: Tensor) -> Tensor:
+        """Traces (..., block, rank) less their late means: an offset of one count is as large as a deep echo."""
+        flat = traces.reshape(-1, self.count * self.rank)
+        return (flat - (flat @ self.late_mean) * self.constant).reshape(traces.shape)
 
     def forward(self, frames: Tensor) -> Tensor:
         """(batch, path, source, time, receiver) -> (batch, path, source, block, rank, receiver)."""

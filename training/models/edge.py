@@ -76,12 +76,12 @@ class EdgeMux(Network):
             attention, quality = self._attend(readings)
             weights = attention * attention.shape[2]
 
-            delays, log_energy = self.picker(traces)
-            # Each shot is scaled by its own direct wave, which takes coupling loss and overall gain out exactly.
+            delays, log_energy, skew = self.picker(traces)
+            # Each shot is scaled by its own direct wave, which takes out coupling loss, gain and polarity exactly.
             log_gain = weighted_mean(log_energy[:, :2], self.trust * (coverage[:, :2] + 1e-6), 2)[:, :, None]
             features = self._describe(delays, log_energy - log_gain.repeat(1, 2, 1, 1), coverage, quality)
-            scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain)
-            echoes, fold = self.migration(traces[:, :2] * scale[..., None, None], weights[:, :2])
+            scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain) * skew[:, :2].sum(2, keepdim=True).sign()
+            echoes, fold = self.migration(self.blocks.centred(traces[:, :2]) * scale[..., None, None], weights[:, :2])
 
             ray_weights = weights[:, :, None] * coverage
             rays = self.projector(_per_shot(self.ray_features, features[:, 2:]), ray_weights[:, 2:])
@@ -98,7 +98,8 @@ class EdgeMux(Network):
     def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
         bone = (truth >= SOFT_TISSUE_BELOW_M_S).float()
         error = (outputs["soft"] - truth).abs() * (1 - bone) + 0.05 * (outputs["bone"] - truth).abs() * bone
-        coarse = F.adaptive_avg_pool2d(truth.clamp(max=SOFT_TISSUE_BELOW_M_S), outputs["coarse"].shape[1:])
+        _, rows, columns = outputs["coarse"].shape
+        coarse = F.adaptive_avg_pool2d(truth.clamp(max=SOFT_TISSUE_BELOW_M_S), (rows, columns))
         outline = F.binary_cross_entropy_with_logits(outputs["bone_logit"], bone)
         return (error.mean() + 0.3 * F.l1_loss(outputs["coarse"], coarse)) / 100 + 2 * outline
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,7 +21,7 @@ MUTE_PERIODS = 3.0
 WIDEST_ANGLE = math.radians(50)  # of incidence; beyond it, total reflection swamps the image
 MOST_MEMBERS = 48  # traces summed in one band of one cell
 GAIN = 200.0  # brings the echo of a step from fat to muscle near 1
-BLANK = 0  # The first block of the first trace is zeroed, and its first row stands for every muted sample.
+BLANK = 0  # Each block's rows begin with one of zeros. The first stands for every muted sample.
 
 
 class Migration(Tables):
@@ -39,27 +38,32 @@ class Migration(Tables):
         lags_us = centres(2 * layout.cell_mm / MM_PER_US, LAGS) - layout.cell_mm / MM_PER_US
         instants_us = blocks.block_us + np.arange(phases)[:, None] * step_us + lags_us
         synthesis = blocks.synthesis(instants_us.ravel(), 3).reshape(3, blocks.rank, phases, LAGS)
+        synthesis = np.pad(synthesis, ((0, 0), (0, 0), (1, 0), (0, 0)))
         # (neighbouring block, probe, rank) -> (phase, probe, lag)
-        both = np.einsum("nkfl,pq->npkfql", synthesis, np.eye(2))
-        self.synthesis = self.table(both.reshape(6 * blocks.rank, -1))
+        self.synthesis = self.table(np.einsum("nkfl,pq->npkfql", synthesis, np.eye(2)).reshape(6 * blocks.rank, -1))
+        trace = np.arange(layout.offset_mm.size).reshape(layout.offset_mm.shape)
+        # A record's first and last blocks stand in for their missing neighbours, on which no sample used depends.
+        block = (np.arange(blocks.count)[:, None, None] + [[-1], [0], [1]]).clip(0, blocks.count - 1)
+        near = (trace.reshape(-1, 1, 1, 1) + np.arange(2) * trace.size) * blocks.count + block
+        self.near = self.table(near.ravel(), torch.int32)
 
         z = centres(geometry.depth_mm, layout.rows)[: layout.echo_rows, None, None, None]
         x = centres(geometry.width_mm, layout.columns)[:, None, None]
         out, back = x - geometry.source_x_mm, x - layout.group_x_mm[:, None]
-        out_mm, back_mm = np.hypot(z, out), np.hypot(z, back)
-        flight_us = (out_mm + back_mm) / MM_PER_US
+        flight_us = (np.hypot(z, out) + np.hypot(z, back)) / MM_PER_US
         record_us = flight_us + geometry.pulse_peak_us - starts_us.pop()
         direct_us = abs(layout.offset_mm) / SLOWEST_DIRECT_MM_PER_US + MUTE_PERIODS / geometry.pulse_mhz
         incoming, outgoing = np.arctan2(out, z), np.arctan2(back, z)
         dip, angle = (incoming + outgoing) / 2, abs(incoming - outgoing) / 2
-        last_us = geometry.duration_us - 3 * blocks.smoothing_us - lags_us[-1]
-        heard = (flight_us > direct_us) & (angle < WIDEST_ANGLE) & (record_us > 0) & (record_us < last_us)
-        trace = np.arange(layout.offset_mm.size).reshape(layout.offset_mm.shape)
-        row = np.where(heard, trace * blocks.count * phases + np.round(record_us / step_us).astype(int), BLANK)
+        edge_us = 3 * blocks.smoothing_us + lags_us[-1]
+        recorded = (record_us > edge_us) & (record_us < geometry.duration_us - edge_us)
+        heard = recorded & (flight_us > direct_us) & (angle < WIDEST_ANGLE)
+        block, phase = np.divmod(np.round(record_us / step_us).astype(int), phases)
+        row = np.where(heard, (trace * blocks.count + block) * (phases + 1) + phase + 1, BLANK)
         row = _in_bands(*(table.reshape(layout.echo_rows * layout.columns, -1) for table in (row, dip, angle)))
         self.index = self.table(row, torch.int32)
-        self.blank = self.table(np.arange(layout.offset_mm.size * blocks.count)[:, None] > 0)
-        source = row // (blocks.count * phases) % len(geometry.source_x_mm)
+
+        source = row // (blocks.count * (phases + 1)) % len(geometry.source_x_mm)
         members = (row != BLANK).sum(1) + 4  # The few echoes of a sparse band are not raised to full strength.
         fold = [((source == n) & (row != BLANK)).sum(1) / members for n in range(len(geometry.source_x_mm))]
         self.fold = self.table(np.array(fold).reshape(len(fold), -1))
@@ -74,15 +78,14 @@ class Migration(Tables):
         Returns images (batch x probe, band x lag, row, column) and their coverage (batch x probe, band, row, column).
         """
         batch = len(traces)
-        padded = F.pad(traces.permute(2, 3, 4, 0, 1, 5).flatten(4), (0, 0, 0, 0, 1, 1))
-        near = torch.cat([padded[:, :, :-2], padded[:, :, 1:-1], padded[:, :, 2:]], 4).flatten(0, 2)
-        samples = (near * self.blank[..., None]).flatten(0, 1) @ self.synthesis
-        # Rows are (trace, instant); each holds every frame, probe and lag.
-        table = samples.reshape(len(near), batch, -1, 2 * LAGS).transpose(1, 2).reshape(-1, batch * 2 * LAGS)
-        sums = table.index_select(0, self.index.flatten()).reshape(BANDS, self.index.shape[1], -1).sum(1)
-        images = sums.reshape(BANDS, *self.shape, batch * 2, LAGS).permute(3, 0, 4, 1, 2)
+        near = traces.flatten(1, 4).index_select(1, self.near).reshape(-1, len(self.synthesis))
+        table = (near @ self.synthesis).reshape(batch, -1, 2 * LAGS)  # rows are (trace, instant)
+        sums = table.index_select(1, self.index.flatten()).reshape(batch * BANDS, self.index.shape[1], -1).sum(1)
+        # Two moves of one axis each, which ONNX Runtime does several times as fast as one general permutation.
+        images = sums.reshape(batch * BANDS, -1, 2 * LAGS).transpose(1, 2).reshape(batch, BANDS, 2, -1).transpose(1, 2)
         coverage = (weights @ self.fold).reshape(batch * 2, BANDS, *self.shape)
-        return (images * (self.gain / (coverage + 0.2))[:, :, None]).flatten(1, 2), coverage
+        images = images.reshape(batch * 2, BANDS, LAGS, *self.shape) * (self.gain / (coverage + 0.2))[:, :, None]
+        return images.flatten(1, 2), coverage
 
 
 def _in_bands(row: NDArray[np.int_], dip: NDArray[np.float64], angle: NDArray[np.float64]) -> NDArray[np.int_]:

@@ -66,7 +66,10 @@ class PaperMux(Network):
             Residual(256),
         )
         self.to_steps = nn.Sequential(nn.Linear(256 * columns, WIDTH), nn.LayerNorm(WIDTH))
-        self.source_position, self.time_position = _embedding(geometry.frame_shape[1], 1, scale=0.1), _embedding(steps, scale=0.1)
+        self.source_position, self.time_position = (
+            _embedding(geometry.frame_shape[1], 1, scale=0.1),
+            _embedding(steps, scale=0.1),
+        )
         self.transducer_query, self.transducers = _embedding(1), Attention()
         self.region_queries, self.regions = _embedding(REGIONS), Attention()
         # Each region starts on its own stretch of the record.
@@ -84,6 +87,8 @@ class PaperMux(Network):
         self.head = nn.Conv2d(UPSAMPLING[-1], 1, 3, padding=1)
 
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
+        flat = frames.flatten(1)
+        frames = frames * (flat.amax(1) + flat.amin(1)).sign().reshape(-1, 1, 1, 1, 1)  # The pulse peaks upwards.
         magnitude = frames.abs()
         shot_level = magnitude.mean((3, 4))
         # Each path is scaled on its own, then compressed as OpenPros's baselines do, so that echoes register.

@@ -15,6 +15,13 @@ SURFACE_CHANNELS = WIDTHS[0]
 RAY_CHANNELS = 15
 
 
+def _unfold_pixels(x: Tensor) -> Tensor:
+    """`pixel_shuffle` by 2, as two moves of one axis each: three times as fast in ONNX Runtime."""
+    batch, channels, rows, columns = x.shape
+    x = x.reshape(-1, 2, rows * columns).transpose(1, 2).reshape(-1, 2, rows, 2 * columns).transpose(1, 2)
+    return x.reshape(batch, channels // 4, 2 * rows, 2 * columns)
+
+
 class Up(nn.Module):
     """Joins a coarser level to a finer one. Each column also sees its own mean, as a transmitted wave does."""
 
@@ -60,13 +67,16 @@ class UNet(Tables):
         from_coarse = interpolation(centres(1, layout.rows), centres(1, layout.rows // 2)).T
         above = (np.tri(layout.rows) - np.eye(layout.rows) / 2)[: layout.echo_rows] @ from_coarse
         self.delay = self.table(np.stack([above, above[:, ::-1]] if self.top == 0 else [above[:, ::-1], above]))
-        sideways = np.exp(-0.5 * ((centres(layout.columns, layout.columns // 2)[:, None] - x_mm / x_mm[0] / 2) / 4) ** 2)
+        sideways = np.exp(
+            -0.5 * ((centres(layout.columns, layout.columns // 2)[:, None] - x_mm / x_mm[0] / 2) / 4) ** 2
+        )
         self.sideways = self.table(sideways / sideways.sum(0))
         self.grid_x = self.table(centres(2, layout.columns) - 1)
 
-        pixels = (np.linspace(0, 1, count) for count in (geometry.rows, geometry.columns))
-        down, across = (interpolation(at, centres(1, 2 * n)) for at, n in zip(pixels, (layout.rows, layout.columns), strict=True))
-        self.to_rows, self.to_pixels = self.table(down.T), self.table(across)
+        self.to_pixels = self.table(interpolation(np.linspace(0, 1, geometry.columns), centres(1, 2 * layout.columns)))
+        row = np.interp(np.linspace(0, 1, geometry.rows), centres(1, 2 * layout.rows), np.arange(2 * layout.rows))
+        self.row_above, self.row_below = self.table(np.floor(row), torch.int64), self.table(np.ceil(row), torch.int64)
+        self.row_share = self.table(row[:, None] % 1)
 
     def forward(self, echoes: Tensor, fold: Tensor, noise: Tensor, surface: Tensor, rays: Tensor) -> dict[str, Tensor]:
         """`echoes` and `fold` are (batch x probe, channel, row, column) from each probe's face; `noise` is (batch,
@@ -86,9 +96,11 @@ class UNet(Tables):
             coarse = TISSUE_M_S + 100 * self.coarse(level1.float())
             near = self._undo_migration_speed(near.float(), coarse.detach())
         fine = self._place(near, self.place0, self.rows)
-        level0 = self.level0(fine[0] + fine[1] + F.pixel_shuffle(self.narrow(level1), 2))
+        level0 = self.level0(fine[0] + fine[1] + _unfold_pixels(self.narrow(level1)))
         with torch.autocast(echoes.device.type, enabled=False):
-            maps = self.to_rows @ (F.pixel_shuffle(self.head(level0.float()), 2) @ self.to_pixels)
+            maps = _unfold_pixels(self.head(level0.float())) @ self.to_pixels
+            above = maps.index_select(2, self.row_above)
+            maps = above + self.row_share * (maps.index_select(2, self.row_below) - above)
             soft, bone, bone_logit = TISSUE_M_S + 100 * maps[:, 0], 3200 + 500 * maps[:, 1], 3 * maps[:, 2] - 4
             sos = soft + (bone_logit / 2 + 0.5).clamp(0, 1) * (bone - soft)
         outputs = {"sos": sos.clamp(SLOWEST_M_S, FASTEST_M_S)}

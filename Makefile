@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(PIP) --constraint constraints.txt
+ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
+EXTRAS := train,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
+
+.PHONY: demo test lint
+
+demo: .venv/runtime.ready
+	$(BIN)/usct-edge demo
+
+# On a release machine with a GPU: make test PYTEST_FLAGS=--require-gpu
+test: .venv/development.ready
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# mypy cannot follow setuptools' package-dir, so it gets a link that is named after the package.
+lint: .venv/development.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/usct_edge
+	cd .venv/typing && ../bin/mypy --config-file ../../pyproject.toml -p usct_edge.runtime -p usct_edge.training -p usct_edge.export
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.ready: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --no-compile --editable .
+	touch $@
+
+# The tests hold our TensorRT double to the names and signatures of these two releases' bindings.
+.venv/development.ready: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$(EXTRAS)]'
+	$(PIP) --no-deps --upgrade --target .venv/tensorrt/10 "tensorrt-cu12-bindings==10.3.0; $(ON_LINUX_X86) and python_version < '3.13'"
+	$(PIP) --no-deps --upgrade --target .venv/tensorrt/11 "tensorrt-cu13-bindings==11.4.0.106; $(ON_LINUX_X86)"
+	touch $@ .venv/runtime.ready

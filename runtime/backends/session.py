@@ -1,0 +1,28 @@
+"""ONNX Runtime sessions, set up for one frame at a time."""
+
+import os
+from typing import Any
+
+import onnxruntime
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+MOST_THREADS = 8  # A frame's operators are too small to gain from more.
+
+
+def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Failures are raised, and need no second telling.
+    # Left alone, ONNX Runtime counts the host's cores, however few of them this process may use.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    options.intra_op_num_threads = min(cores, MOST_THREADS)
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
+    options.add_session_config_entry("session.dynamic_block_base", "4")  # A delayed thread gets less of the work.
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if cuda:
+        if hasattr(onnxruntime, "preload_dlls"):
+            onnxruntime.preload_dlls()  # finds CUDA and cuDNN that pip installed
+        # TF32's ten bits would bury the echoes under the direct wave's rounding.
+        providers.insert(0, (CUDA_PROVIDER, {"use_tf32": 0}))
+    session = onnxruntime.InferenceSession(model, options, providers)
+    session.disable_fallback()
+    return session

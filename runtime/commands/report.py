@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import click
+
+from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import UsctError
+
+
+@click.command()
+@click.argument("results", type=options.FOLDER)
+@click.option("--output", type=options.FILE, help="A .pdf or .png file.  [default: health.pdf in RESULTS]")
+@options.overwrite
+@options.as_json
+def command(results: Path, output: Path | None, overwrite: bool, as_json: bool) -> None:
+    """Print the probe's health over all the frames in RESULTS, a folder that `run` wrote."""
+    from usct_edge.runtime.files import refuse_existing, whole
+    from usct_edge.runtime.history import read_history
+    from usct_edge.runtime.history_page import page
+
+    output = output or results / "health.pdf"
+    if output.suffix.lower() not in (".pdf", ".png"):
+        raise UsctError(f"{output} ends in neither .pdf nor .png. Rename the --output.")
+    refuse_existing(output, overwrite=overwrite)
+    history = read_history(results)
+    with whole(output) as partial:
+        page(history).savefig(partial)
+    options.report(as_json, history.as_json() | {"output": output}, "\n".join([*history.lines(), f"Wrote {output}"]))

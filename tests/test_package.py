@@ -1,0 +1,94 @@
+"""The layout's rules, and the package as it is installed."""
+
+import ast
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from usct_edge.runtime.cli import COMMANDS
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ["runtime", "training", "export"]
+WITHOUT_TRAINING = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "deepwave", "scipy", "onnx", "onnxscript"]))
+from usct_edge.runtime.cli import main
+main()
+"""
+
+
+def on_a_cart(*arguments, cwd):
+    command = [sys.executable, "-c", WITHOUT_TRAINING, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_imports_only_those_above_it(package):
+    imported = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 10))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
+                imported.update(re.findall(r"usct_edge\.(\w+)", " ".join(names)))
+    assert "runtime" in imported and imported <= set(PACKAGES[: PACKAGES.index(package) + 1])
+
+
+def test_help_loads_nothing_heavy():
+    script = f"""
+import sys
+from usct_edge.runtime.cli import main
+for command in ([], *([name] for name in {list(COMMANDS)})):
+    main([*command, "--help"], standalone_mode=False)
+assert not {{"numpy", "torch", "onnxruntime", "matplotlib"}} & set(sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).count(b"Usage:") == 1 + len(COMMANDS)
+
+
+def test_a_cart_needs_no_pytorch_and_is_told_how_to_get_it(tmp_path):
+    for command in ("demo", "report demo-output", "bench --frames 1", "doctor"):
+        assert on_a_cart(*command.split(), cwd=tmp_path).returncode == 0, command
+    assert "train" not in on_a_cart("export", "tensorrt", "mux", "--output", "m.plan", cwd=tmp_path).stderr
+    refused = on_a_cart("export", "onnx", "mux", "--output", "m.onnx", cwd=tmp_path)
+    assert refused.returncode == 2 and "pip install '.[train]'" in refused.stderr and "Traceback" not in refused.stderr
+
+
+def test_a_wheel_holds_every_file_and_runs_the_demo_outside_the_checkout(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "out*", "demo-*")
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
+    )
+    shutil.unpack_archive(next(source.glob("dist/*.whl")), tmp_path / "site", "zip")
+    for package in PACKAGES:
+        ours, shipped = (
+            {p.relative_to(top) for p in top.rglob("*.*")}
+            for top in (source / package, tmp_path / "site/usct_edge" / package)
+        )
+        assert ours == shipped
+    script = "from usct_edge.runtime import cli; print(cli.__file__); cli.main(['demo'])"
+    output = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, text=True
+    )
+    assert str(tmp_path / "site") in output and "failed transmitters [1, 4, 7]" in output
+    assert (tmp_path / "demo-output/demo.png").exists()
+
+
+def test_the_readmes_commands_and_python_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runtime").symlink_to(ROOT / "runtime")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    commands = re.findall(r"^usct-edge ((?:run|report|bench|doctor|eval)\b(?!.*\.plan).*)$", readme, re.MULTILINE)
+    assert len(commands) >= 3
+    for command in commands:
+        cli(*shlex.split(command, comments=True))
+    (code,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    exec(code, scope := {})
+    assert scope["result"].health.verdict == "ok"
