@@ -5,7 +5,7 @@ INSTALL := $(PIP) --constraint constraints.txt
 ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
 EXTRAS := train,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
 
-.PHONY: demo test lint
+.PHONY: demo test lint model sample
 
 demo: .venv/runtime.ready
 	$(BIN)/usct-edge demo
@@ -34,3 +34,17 @@ $(BIN)/python:
 	$(PIP) --no-deps --upgrade --target .venv/tensorrt/10 "tensorrt-cu12-bindings==10.3.0; $(ON_LINUX_X86) and python_version < '3.13'"
 	$(PIP) --no-deps --upgrade --target .venv/tensorrt/11 "tensorrt-cu13-bindings==11.4.0.106; $(ON_LINUX_X86)"
 	touch $@ .venv/runtime.ready
+
+# The recipe of the bundled model. It needs a GPU, and 43 GB under DATA.
+DATA ?= build/phantoms
+model: .venv/development.ready
+	$(BIN)/usct-edge simulate usct --output $(DATA) --count 3296 --dtype float16 --workers 5
+	$(BIN)/usct-edge train mux --data $(DATA) --minutes 3.3 --device cuda --output runtime/bundled/mux.pt --overwrite
+	$(BIN)/usct-edge export onnx mux --output runtime/bundled/mux.onnx --overwrite
+
+# The bundled scan: a phantom that training never sees, from the fine solver, as a 16-bit converter would give it.
+sample: .venv/development.ready
+	$(BIN)/usct-edge simulate usct --output build/sample --count 2 --seed 7 --fidelity fine --dtype float16
+	$(BIN)/python -c "import numpy as np; \
+	x, sos = (np.load(f'build/sample/{kind}/pelvis_7_000001_{kind}.npy').squeeze().astype('f4') for kind in ('data', 'sos')); \
+	np.savez_compressed('runtime/bundled/sample.npz', waveforms=(x / abs(x).max() * 32767).round().astype('i2'), sos=sos.round().astype('i2'))"
