@@ -42,9 +42,9 @@ model: .venv/development.ready
 	$(BIN)/usct-edge train mux --data $(DATA) --minutes 3.3 --device cuda --output runtime/bundled/mux.pt --overwrite
 	$(BIN)/usct-edge export onnx mux --output runtime/bundled/mux.onnx --overwrite
 
-# The bundled scan: a phantom that training never sees, from the fine solver, as a 16-bit converter would give it.
+# The bundled scan: a phantom that training never sees, from the fine solver, through a 16-bit converter with half a count of noise.
 sample: .venv/development.ready
 	$(BIN)/usct-edge simulate usct --output build/sample --count 2 --seed 7 --fidelity fine --dtype float16
 	$(BIN)/python -c "import numpy as np; \
 	x, sos = (np.load(f'build/sample/{kind}/pelvis_7_000001_{kind}.npy').squeeze().astype('f4') for kind in ('data', 'sos')); \
-	np.savez_compressed('runtime/bundled/sample.npz', waveforms=(x / abs(x).max() * 32767).round().astype('i2'), sos=sos.round().astype('i2'))"
+	np.savez_compressed('runtime/bundled/sample.npz', waveforms=(x / abs(x).max() * 32000 + np.random.default_rng(0).normal(0, 0.5, x.shape)).round().astype('i2'), sos=sos.round().astype('i2'))"

@@ -1,6 +1,6 @@
 """How far each solver setting is from reference waveforms of the same map, on each path, direct wave muted.
 
-    python benchmarks/fidelity.py WAVEFORMS.npz MAP.npy
+python benchmarks/fidelity.py WAVEFORMS.npz MAP.npy
 """
 
 import argparse

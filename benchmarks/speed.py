@@ -56,7 +56,7 @@ def main():
     arguments = parser.parse_args()
 
     engine, counts = load("mux", "cpu"), np.load(SAMPLE)["waveforms"]
-    frame = (counts * (0.42 / 32767)).astype(np.float32)  # OpenPros's scale, which InversionNet needs
+    frame = (counts * (0.42 / 32000)).astype(np.float32)  # OpenPros's scale, which InversionNet needs
     batch = torch.from_numpy(frame).reshape(1, *engine.geometry.frame_shape)
     bare = on_onnx_runtime(Bare(engine.geometry), compress(batch))
     pools = {array.dtype: cold_pool(lambda _, array=array: array) for array in (frame, frame.astype("f2"), counts)}

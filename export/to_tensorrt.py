@@ -57,17 +57,19 @@ def build(trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, 
         config.num_compute_capabilities = 1
         if not config.set_compute_capability(trt.ComputeCapability.CURRENT, 0):
             raise UsctError(f"TensorRT-RTX does not support this GPU: {log.take()}. Use the tensorrt package.")
-    if timing_cache is not None:
-        cache = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")
-        if cache is None or not config.set_timing_cache(cache, False):
-            raise UsctError(
-                f"{timing_cache} is not a timing cache of this GPU and TensorRT. Delete it, or name another."
-            )
+    timings = timing_cache.read_bytes() if timing_cache is not None and timing_cache.exists() else b""
+    foreign = UsctError(f"{timing_cache} is not a timing cache of this GPU and TensorRT. Delete it, or name another.")
+    cache = config.create_timing_cache(timings) if timing_cache is not None else None
+    if timing_cache is not None and (cache is None or not config.set_timing_cache(cache, False)):
+        raise foreign
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise UsctError(
             f"TensorRT {trt.__version__} could not build the plan: {log.take()}. Try a larger --workspace-mb."
         )
     if timing_cache is not None:
-        write_whole(timing_cache, bytes(config.get_timing_cache().serialize()))
+        updated = bytes(config.get_timing_cache().serialize())
+        if not updated.startswith(timings[:4]):  # TensorRT-RTX accepts any file at all, which would then be lost.
+            raise foreign
+        write_whole(timing_cache, updated)
     return bytes(plan)

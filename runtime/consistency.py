@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from usct_edge.runtime import rawness
 from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, Geometry
-from usct_edge.runtime.health import Health
+from usct_edge.runtime.health import Fault, Health
 from usct_edge.runtime.selftest import Outputs
 
 ACTION = "check the order of paths and elements, and each path's start time, against the model's geometry"
@@ -30,18 +31,29 @@ class ArrivalCheck:
         self.latest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[0], SLOWEST_M_S))) + self.slack_us
         self.recorded = self.latest_us < geometry.duration_us + 2 * self.slack_us
         self.apart_mm = abs(geometry.offset_mm)
-        self.pulse_us = geometry.arrival_us(1500)
+        self.pulse_us = geometry.arrival_us(FASTEST_M_S), geometry.arrival_us(SLOWEST_M_S)
         self.beside = self.apart_mm.argmin(1)  # the receiver at each source's place
         self.has_twin = self.apart_mm.min(1) < geometry.wavelength_mm / 2
 
-    def contradiction(self, frame: NDArray[Any], outputs: Outputs, health: Health) -> str | None:
+    def fault(self, frame: NDArray[Any], outputs: Outputs, health: Health) -> Fault | None:
         """Takes the frame (path, source, time, receiver) and the graph's outputs for it."""
-        live = health.transmitters.live[self.fires, :, None] & health.receivers.live[self.listens, None] & self.recorded
-        return (
-            self._out_of_reach(outputs["arrival_us"], live)
-            or self._late_pulse(frame, live)
-            or self._one_way(outputs["arrival_us"], live & (outputs["shot_snr_db"] > CLEAR_SHOT_DB)[..., None])
+        firing = health.transmitters.live[self.fires]
+        live = firing[..., None] & health.receivers.live[self.listens, None] & self.recorded
+        if reason := self._out_of_reach(outputs["arrival_us"], live):
+            return Fault(reason, ACTION)
+        probe, source = np.nonzero(live[self.echoes].any(2))
+        path = np.array(self.echoes)[probe]
+        receiver = np.where(live[path, source], self.apart_mm[source], np.inf).argmin(1)
+        beside = frame[path, source, :, receiver].astype(float)
+        crossing_db = (outputs["crossing_db"] * health.transmitters.live).sum(1) / health.transmitters.live.sum(1).clip(
+            1
         )
+        # One probe's own gain raises one direction as much as it lowers the other.
+        if processed := rawness.fault(beside, float(crossing_db.mean())):
+            return processed
+        clear = live & (outputs["shot_snr_db"] > CLEAR_SHOT_DB)[..., None]
+        reason = self._late_pulse(beside, (path, source, receiver)) or self._one_way(outputs["arrival_us"], clear)
+        return Fault(reason, ACTION) if reason else None
 
     def _out_of_reach(self, arrival_us: NDArray[np.float32], live: NDArray[np.bool_]) -> str | None:
         wrong = live & ((arrival_us < self.earliest_us) | (arrival_us > self.latest_us))
@@ -55,20 +67,17 @@ class ArrivalCheck:
             )
         return None
 
-    def _late_pulse(self, frame: NDArray[Any], live: NDArray[np.bool_]) -> str | None:
+    def _late_pulse(self, beside: NDArray[np.float64], where: tuple[NDArray[np.intp], ...]) -> str | None:
         """Beside a source, tissue has had no distance in which to delay the pulse."""
-        for path in self.echoes:
-            sources = np.flatnonzero(live[path].any(1))
-            if not len(sources):
-                continue
-            receivers = np.where(live[path], self.apart_mm, np.inf)[sources].argmin(1)
-            due_us = self.pulse_us[path, sources, receivers]
-            traces = frame[path, sources, : int((due_us.max() + 3 * self.slack_us) * self.geometry.rate_mhz), receivers]
-            late_us = np.sort(abs(traces.astype(float)).argmax(1) / self.geometry.rate_mhz - due_us)[len(sources) // 2]
-            if abs(late_us) > PULSE_PERIODS / self.geometry.pulse_mhz:
-                when = "later" if late_us > 0 else "earlier"
-                return f"on {self._name(path)} the pulse peaks {abs(late_us):.1f} us {when} than the geometry has it"
-        return None
+        peak_us = abs(beside - beside.mean(1, keepdims=True)).argmax(1) / self.geometry.rate_mhz
+        late_us = peak_us - peak_us.clip(self.pulse_us[0][where], self.pulse_us[1][where])
+        wrong = np.flatnonzero(abs(late_us) > PULSE_PERIODS / self.geometry.pulse_mhz)
+        if not len(wrong):
+            return None
+        numbers = (self.fires[where[0]] * len(self.beside) + where[1])[wrong].tolist()
+        whose = "every transmitter" if len(wrong) == len(beside) else f"transmitters {numbers}"
+        when = "later" if late_us[wrong[0]] > 0 else "earlier"
+        return f"beside {whose}, the pulse peaks {abs(late_us[wrong[0]]):.1f} us {when} than the geometry has it"
 
     def _one_way(self, arrival_us: NDArray[np.float32], clear: NDArray[np.bool_]) -> str | None:
         """Reciprocity: between two places, a wave takes as long in either direction."""

@@ -60,8 +60,8 @@ class Engine:
             frame = _rescaled(frame)
             outputs = self.outputs(frame)
         health = assess(outputs, self.geometry, self.limits)
-        if health.verdict != "unusable" and (reason := self._arrivals.contradiction(frame, outputs, health)):
-            health = replace(health, verdict="unusable", reason=reason, action=consistency.ACTION)
+        if health.verdict != "unusable" and (fault := self._arrivals.fault(frame, outputs, health)):
+            health = replace(health, verdict="unusable", reason=fault.reason, action=fault.action)
         if health.verdict == "unusable":
             raise FrameError(f"The frame is unusable: {health.reason}. Remedy: {health.action}.", health)
         if health.verdict == "degraded" and self._let_in_failed(health):
@@ -90,7 +90,11 @@ class Engine:
         self.close()
 
     def _checked(self, frame: ArrayLike) -> NDArray[Any]:
-        frame, shapes = np.asarray(frame), frame_shapes(self.geometry)
+        try:
+            frame = np.asarray(frame)
+        except (ValueError, TypeError) as error:
+            raise FrameError(f"The frame is not an array ({error}). Pass a NumPy array.") from error
+        shapes = frame_shapes(self.geometry)
         if frame.dtype.kind not in "fiu":
             raise FrameError(f"The frame holds {frame.dtype} values. Pass real RF samples, as floats or integers.")
         if frame.shape not in shapes:
@@ -98,11 +102,7 @@ class Engine:
             raise FrameError(
                 f"The frame's shape is {frame.shape}, but this model takes {expected(self.geometry)}. {remedy}"
             )
-        frame = by_path(frame, self.geometry)
-        if frame.dtype.kind == "u":
-            # Unsigned samples swing about the converter's mid-scale, where nearly all of a frame lies.
-            return frame - np.median(frame[:, :, ::7, ::7]).astype(np.result_type(frame, np.float32))
-        return frame
+        return by_path(frame, self.geometry)
 
     def _let_in_failed(self, health: Health) -> bool:
         """The edge graph leaves out what fails the built-in limits. The rest takes a second pass."""
@@ -141,6 +141,8 @@ def load(
     """
     if device not in DEVICES:
         raise UsctError(f"There is no device named {device!r}. Choose one of: {', '.join(DEVICES)}.")
+    if not isinstance(limits, Limits | None):
+        raise UsctError(f"limits is a {type(limits).__name__}. Pass Limits, such as Limits(weak_db=-4).")
     path = model_path(model, ".onnx")
     if path.suffix.lower() == ".onnx":
         from usct_edge.runtime.backends.onnx import OnnxBackend

@@ -1,5 +1,6 @@
 """Frames in: finding the waveforms in a user's file, and reading them one frame at a time."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -86,6 +87,10 @@ def input_files(path: Path) -> list[Path]:
     files = sorted(filter(is_array_file, path.iterdir()), key=counting_order)
     if not files:
         raise UsctError(f"{path} holds no {', '.join(OPENERS)} file. Name the folder that holds the files themselves.")
+    if others := [p.name for p in path.iterdir() if p.is_file() and not (is_array_file(p) or p.name.startswith("."))]:
+        logging.getLogger(__name__).warning(
+            "Leaving out %d files of other types, such as %s.", len(others), min(others)
+        )
     return files
 
 

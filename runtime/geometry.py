@@ -59,6 +59,8 @@ class Geometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for name, x_mm in (("sources", self.source_x_mm), ("receivers", self.receiver_x_mm)):
             if not (np.all(np.diff(x_mm) > 0) and x_mm[0] >= 0 and x_mm[-1] <= self.width_mm + 1e-6):
                 raise ValueError(f"{name} must rise from left to right, within the map's 0 to {self.width_mm:g} mm")
+            if np.diff(x_mm).min() < self.wavelength_mm / 50:
+                raise ValueError(f"some {name} are only {np.diff(x_mm).min():g} mm apart: positions are in mm")
         if self.rate_mhz < 4 * self.pulse_mhz:
             raise ValueError(f"rate_mhz must be at least 4 times pulse_mhz, {4 * self.pulse_mhz:g}")
         for path in self.paths:

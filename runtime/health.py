@@ -1,7 +1,7 @@
 """Probe health: each element's state, a verdict on the frame, and what the operator should do."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,21 @@ STATES = "ok", "weak", "noisy", "dead"
 OK, WEAK, NOISY, DEAD = range(4)
 IGNORED_SHARE = 0.1  # of an even share of attention
 BEHIND_PEERS_DB = 20.0
+CLEAR_DB = 45.0  # A better ratio tells more of the anatomy's echoes than of noise.
+FADING_DB = 0.3  # a wavelength: how much faster than in free space a wave may fade along the probe
 HEARD_DB = 0.0  # a shot of pure noise reads about -6 dB
 
 RE_GEL = "re-gel and reseat the probe"
 CHECK_CONNECTOR = "check the connector"
-CHECK_FIRING = "check that the probes are connected and firing"
 CHECK_NOISE = "look for electrical interference, and check the connector"
 TAKE_OUT = "check the connector; if the fault stays, take the probe out of service"
+
+
+class Fault(NamedTuple):
+    """Why a frame has no trustworthy map, and what to do."""
+
+    reason: str
+    action: str
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,11 @@ class Elements:
     @property
     def live(self) -> NDArray[np.bool_]:
         return self.state < NOISY
+
+    @property
+    def live_snr_db(self) -> NDArray[np.float64]:
+        """Each probe's mean."""
+        return (self.snr_db * self.live).sum(1) / self.live.sum(1).clip(1)
 
     def numbers(self, *states: int) -> list[int]:
         return np.flatnonzero((self.state.reshape(-1, 1) == states).any(1)).tolist()
@@ -83,16 +96,22 @@ def assess(outputs: Outputs, geometry: Geometry, limits: Limits) -> Health:
         # Attention is only relative, so it condemns a transmitter only where the signal's statistics agree.
         attention = np.maximum(outputs["attention"][geometry.echo_paths], outputs["attention"][geometry.through_paths])
         snr_db = transmitters.snr_db
-        clear_db = np.minimum(snr_db.max(1, keepdims=True), limits.frame_snr_db + BEHIND_PEERS_DB)
+        clear_db = np.minimum(snr_db.max(1, keepdims=True), CLEAR_DB)
         ignored = (attention * attention.shape[1] < IGNORED_SHARE) & (snr_db < clear_db - BEHIND_PEERS_DB)
         transmitters.state[ignored & transmitters.live] = NOISY
+    if not transmitters.live.all():
+        # A receiver far from every live transmitter hears them faintly, through no fault of its own.
+        apart_mm = np.where(transmitters.live[..., None], abs(geometry.offset_mm), geometry.width_mm).min(1)
+        excused = receivers.level_db + FADING_DB * (apart_mm / geometry.wavelength_mm - 4).clip(0) >= limits.weak_db
+        receivers.state[excused & (receivers.state == WEAK)] = OK
     if unusable := _unusable(transmitters, receivers, across_db, geometry, limits):
-        return Health("unusable", unusable[1], unusable[0], transmitters, receivers)
+        return Health("unusable", unusable.action, unusable.reason, transmitters, receivers)
     worst = max(transmitters.state.max(), receivers.state.max())
     if worst == OK:
-        return Health("ok", None, None, transmitters, receivers)
-    action = RE_GEL if worst == WEAK else TAKE_OUT if longest_run(~receivers.live)[0] > 1 else CHECK_CONNECTOR
-    return Health("degraded", action, None, transmitters, receivers)
+        action = CHECK_NOISE if transmitters.live_snr_db.min() < limits.degraded_snr_db else None
+    else:
+        action = RE_GEL if worst == WEAK else TAKE_OUT if longest_run(~receivers.live)[0] > 1 else CHECK_CONNECTOR
+    return Health("degraded" if action else "ok", action, None, transmitters, receivers)
 
 
 def longest_run(bad: NDArray[np.bool_]) -> tuple[int, int]:
@@ -114,25 +133,20 @@ def _classify(level_db: NDArray[np.float32], snr_db: NDArray[np.float32], limits
 
 def _unusable(
     transmitters: Elements, receivers: Elements, across_db: NDArray[np.float32], geometry: Geometry, limits: Limits
-) -> tuple[str, str] | None:
-    """The reason and the action, if there is no trustworthy map in this frame."""
+) -> Fault | None:
     if not transmitters.live.any():
-        return "no pulse stands out from the noise, or from a constant offset", CHECK_FIRING
+        return Fault("no pulse stands out from the noise", "check that the probes are connected and firing")
     shares = ("transmitters", transmitters, limits.live_transmitters), ("receivers", receivers, limits.live_receivers)
     for probe, name in enumerate(geometry.probes):
         for kind, elements, least in shares:
             live = elements.live[probe]
             if live.mean() < least - 1e-9:
-                return f"only {live.sum()} of the {name} probe's {len(live)} {kind} work", TAKE_OUT
-        snr_db = transmitters.snr_db[probe, transmitters.live[probe]].mean()
-        if snr_db < limits.frame_snr_db:
-            reason = (
-                f"the {name} probe's pulse is {snr_db:.0f} dB above the noise, and {limits.frame_snr_db:g} are needed"
-            )
-            return reason, CHECK_NOISE
+                return Fault(f"only {live.sum()} of the {name} probe's {len(live)} {kind} work", TAKE_OUT)
+        snr_db = transmitters.live_snr_db[probe]
+        if snr_db < limits.unusable_snr_db:
+            reason = f"the {name} probe's pulse is {snr_db:.0f} dB above the noise, not {limits.unusable_snr_db:g}"
+            return Fault(reason, CHECK_NOISE)
         if across_db[probe, transmitters.live[probe]].mean() < HEARD_DB:
-            return (
-                f"no wave from the {name} probe reaches the other one",
-                f"{RE_GEL}, and check that it faces the other",
-            )
+            reason = f"no wave from the {name} probe reaches the other one"
+            return Fault(reason, f"{RE_GEL}, and check that it faces the other")
     return None

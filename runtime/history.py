@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime import consistency, health
+from usct_edge.runtime import health
 from usct_edge.runtime.errors import UsctError, reading
 from usct_edge.runtime.manifest import decode
 from usct_edge.runtime.results import LOG, SETTINGS, RunSettings, read_log
@@ -48,7 +48,7 @@ class History:
             return f"{health.RE_GEL}; if the same elements stay weak, have the probe inspected"
         if found:
             return health.RE_GEL
-        return "see the reasons in frames.jsonl" if self.verdicts["rejected"] else "none"
+        return "none" if self.verdicts["ok"] == self.verdicts.total() else "see each frame's action in frames.jsonl"
 
     def as_json(self) -> dict[str, Any]:
         facts = {"probe": self.settings.probe, "frames": dict(self.verdicts), "action": self.action}
@@ -81,8 +81,8 @@ def read_history(folder: Path) -> History:
         for line in read_log(folder):
             found = line["health"]
             verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
-            # With no pulse, or with paths in the wrong places, the readings say nothing of the elements.
-            if found is None or found["action"] in (health.CHECK_FIRING, consistency.ACTION):
+            # A frame rejected for anything but its probe's condition says nothing of the elements.
+            if line["status"] != "ok" and (found or {}).get("action") not in (health.TAKE_OUT, health.CHECK_NOISE):
                 continue
             judged += 1
             for kind in KINDS:

@@ -4,6 +4,7 @@ import textwrap
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator
 
 from usct_edge.runtime.health import STATES
@@ -15,7 +16,7 @@ COLOURS = "#e6e6e6", "#f0c24b", "#d1622b", "#2b1a4a"  # darker is worse, so that
 def page(history: History) -> Figure:
     settings = history.settings
     figure = Figure((8.27, 11.69))
-    title = textwrap.shorten(f"Probe health: {settings.probe}", 55) if settings.probe else "Probe health"
+    title = textwrap.shorten(f"Probe health: {_printable(settings.probe)}", 55) if settings.probe else "Probe health"
     figure.text(0.1, 0.96, title, size=16, weight="bold", va="top", parse_math=False)
     text = "\n".join(textwrap.fill(line, 98, subsequent_indent="    ", max_lines=2) for line in history.lines())
     figure.text(0.1, 0.925, text, size=9, va="top", linespacing=1.35)
@@ -27,7 +28,9 @@ def page(history: History) -> Figure:
             axes.bar(numbers, share, 0.85 if len(numbers) < 64 else 1, bottom, color=colour, label=state)
             bottom = bottom + share
         axes.axhline(100 * PERSISTENT_SHARE, color="grey", linestyle=":", linewidth=1, label="persistent above")
-        axes.set_title(f"{settings.geometry.probes[probe]} probe: {kind}", size=10, loc="left", parse_math=False)
+        axes.set_title(
+            f"{_printable(settings.geometry.probes[probe])} probe: {kind}", size=10, loc="left", parse_math=False
+        )
         axes.set(xlim=(numbers[0] - 0.5, numbers[-1] + 0.5), ylim=(0, 100), ylabel="% of frames")
         axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     grid[-1].set_xlabel("element number")
@@ -44,3 +47,9 @@ def page(history: History) -> Figure:
         size=8,
     )
     return figure
+
+
+def _printable(name: str) -> str:
+    """A character that the font lacks is spelt as its code, which still tells two probes apart."""
+    font = get_font(findfont(FontProperties()))
+    return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in name)

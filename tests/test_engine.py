@@ -34,7 +34,6 @@ def test_gain_and_polarity_do_not_matter(engine, sample, exponent, sign):
     [
         lambda x: x.astype(np.int16),
         lambda x: x.astype(">f4"),
-        lambda x: (x + 32768).astype(np.uint16),
         lambda x: np.asfortranarray(x.reshape(40, 1000, 161)),
         lambda x: x * np.float32(1e-30),
         lambda x: x * np.float32(1e30),
@@ -50,9 +49,10 @@ def test_coupling_loss_is_taken_out(engine, sample):
 
 
 def test_each_receivers_constant_offset_is_taken_out(engine, sample):
-    frame, truth = sample
-    offset = frame + np.random.default_rng(0).integers(-5, 9, 161).astype(np.float32)
-    assert abs(engine(offset).sos - truth).mean() < 1.1 * abs(engine(frame).sos - truth).mean()
+    offset = sample[0] + np.random.default_rng(0).integers(-300, 900, 161).astype(np.float32)
+    assert abs(engine(offset).sos - engine(sample[0]).sos).mean() < 0.01
+    # Beside an offset of half the range, single precision rounds at a hundredth of a count.
+    assert abs(engine((sample[0] + 32768).astype(np.uint16)).sos - engine(sample[0]).sos).mean() < 0.25
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def test_each_receivers_constant_offset_is_taken_out(engine, sample):
         (lambda x: x[None], "one frame at a time"),
         (lambda x: x + 0j, "complex64 values"),
         (lambda x: x > 0, "bool values"),
+        (lambda x: [[1], [1, 2]], "not an array"),
         (lambda x: x * 0, "all zeros"),
         (lambda x: np.where(x == x.max(), np.nan, x).astype("f2"), "NaN or infinite"),
     ],

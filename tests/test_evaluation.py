@@ -25,6 +25,9 @@ def test_metrics_match_independent_implementations():
     ]
     assert scores.ssim == pytest.approx(np.mean(ssim))
     assert scores.pcc == pytest.approx(np.mean([pearsonr(a.ravel(), b.ravel())[0] for a, b in pairs]))
+    assert scores.flat_soft_mae == pytest.approx(
+        np.mean([abs(b[b < 1750] - np.median(b[b < 1750])).mean() for b in truth])
+    )
     assert scores.mae == pytest.approx(abs(predicted - truth).mean())
     assert scores.rmse == pytest.approx(np.sqrt(np.mean((predicted - truth) ** 2)))
     assert scores.soft_mae == pytest.approx(np.mean([abs(a - b)[b < 1750].mean() for a, b in pairs]))
@@ -55,6 +58,7 @@ def test_a_checkpoint_and_its_onnx_file_score_alike(cli, checkpoint, onnx_file, 
     assert [case["mae"] for case in first] == pytest.approx([case["mae"] for case in second], abs=0.01)
     assert {case["scenario"] for case in first} == {"clean", "S1", "dead-receivers"}
     assert "Fitted the geometry" in cli("eval", checkpoint, *options, "--fit-geometry").stderr
+    assert "is not the model's geometry" in cli("eval", "mux", *options, status=2).output
 
 
 def test_eval_reports_the_engines_own_error_and_findings(cli, engine, sample, tmp_path):

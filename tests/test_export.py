@@ -77,6 +77,11 @@ def test_tensorrt_rtx_builds_a_real_plan_at_full_size(preset, cli, tmp_path):
     assert content[1:4] == b"trt" and len(content) > model.stat().st_size / 2
     assert manifest.onnx_sha256 == sha256(model.read_bytes()) and manifest.model.preset == preset
     assert "needs an NVIDIA GPU" in cli("run", "--engine", plan, status=2).output
+    if preset == "edge":
+        cli("export", "tensorrt", model, "--output", plan, "--overwrite", *options)
+        (tmp_path / "cache").write_text("the user's notes")
+        cli("export", "tensorrt", model, "--output", plan, "--overwrite", *options, status=2)
+        assert (tmp_path / "cache").read_text() == "the user's notes"
 
 
 def test_the_bundled_files_belong_together_and_stay_small(engine):

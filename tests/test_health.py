@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from usct_edge.runtime import FrameError, Limits, load
+from usct_edge.runtime import FrameError, Limits, UsctError, load
 from usct_edge.runtime.health import assess, longest_run
 from usct_edge.training.faults import Faults, inflict, place
 
@@ -73,6 +73,34 @@ def test_what_a_failed_element_recorded_cannot_reach_the_map(engine, sample, pat
     assert abs(maps[0] - maps[1]).mean() < 0.3
 
 
+def test_one_fault_does_not_make_its_neighbours_look_weak(engine, sample):
+    frame = sample[0].copy()
+    frame[:2, 3] *= 10
+    assert engine(frame).health.verdict == "ok"
+    frame[:2, :7] = 0
+    health = engine(frame).health
+    assert (health.failed_transmitters, health.weak_transmitters, health.weak_receivers) == (list(range(7)), [], [])
+
+
+def test_poor_contact_of_a_whole_probe_asks_for_gel(engine, sample):
+    health = engine(sample[0] * np.array([0.25, 0.5, 1, 0.5])[:, None, None, None]).health
+    assert health.action.startswith("re-gel") and health.failed_transmitters == health.failed_receivers == []
+
+
+def test_noise_on_everything_degrades_a_frame_before_it_is_rejected(engine, sample):
+    noise = np.random.default_rng(0).normal(size=sample[0].shape)
+    assert engine(sample[0] + 5 * noise).health.verdict == "ok"
+    assert "interference" in engine(sample[0] + 20 * noise).health.action
+    with pytest.raises(FrameError, match="above the noise"):
+        engine(sample[0] + 40 * noise)
+
+
+@pytest.mark.parametrize("limit", [{"live_receivers": 50}, {"weak_db": 5}, {"weak_db": np.nan}, {"dead_db": "low"}])
+def test_impossible_limits_are_refused(limit):
+    with pytest.raises(UsctError, match=f"{next(iter(limit))} is"):
+        Limits(**limit)
+
+
 def test_stricter_limits_also_keep_elements_out_of_the_map(engine, sample):
     weak, without = sample[0].copy(), sample[0].copy()
     weak[:2, 2] *= 0.2
@@ -114,7 +142,14 @@ def delayed(frame, paths, samples):
         (lambda x: x[[0, 2, 1, 3]], r"path 1 \(body to rectal\)"),
         (lambda x: x[:, ::-1], "rules them out"),
         (lambda x: x[..., ::-1], "rules them out"),
-        (lambda x: delayed(x, [0, 1, 2, 3], 10), "pulse peaks 1.. us later"),
+        (lambda x: delayed(x, [0, 1, 2, 3], 10), "beside every transmitter, the pulse peaks 1.. us later"),
+        (lambda x: x[:, [0, 1, 3, 2, 4, 5, 6, 7, 8, 9]], r"beside transmitters \[2, 3, 12, 13\]"),
+        (lambda x: x.clip(-16000, 16000), "clipped"),
+        (lambda x: (x / 16).round(), "rounded away"),
+        (lambda x: x * (np.arange(1000) < 600)[:, None], "never recorded"),
+        (lambda x: abs(x), "rectified"),
+        (lambda x: x * np.linspace(1, 30, 1000)[:, None], "too strong for the direct ones"),
+        (lambda x: np.sign(x) * np.log1p(abs(x)), "above the noise|too strong"),
         (lambda x: delayed(x, [1, 3], 150), "rules them out"),
         (lambda x: delayed(x, [1, 3], -150), "rules them out"),
         (lambda x: delayed(x, [3], 20), "between the same places"),

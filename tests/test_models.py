@@ -36,8 +36,9 @@ def pulses(time_us, amplitude=1.0):
 
 
 def test_block_coefficients_hold_the_gaussian_filtered_trace(edge):
-    frame = np.random.default_rng(0).normal(size=(1, 1, 1, 1000, 161))
-    coefficients = edge.blocks(torch.tensor(frame).float())[0, 0, 0].flatten(0, 1).numpy()
+    frame = np.random.default_rng(0).normal(size=(1, 4, 1, 1000, 161))
+    frame -= frame[:, :, :, 500:].mean(3, keepdims=True)
+    coefficients = edge.blocks(torch.tensor(frame + 3).float())[0, 0, 0].flatten(0, 1).numpy()
     filtered = edge.blocks.synthesis(np.arange(1000) / 10, 20).T @ coefficients
     exact = gaussian_filter1d(frame[0, 0, 0], 4.5, axis=0, mode="constant", truncate=8)
     assert np.linalg.norm(filtered - exact) < 0.01 * np.linalg.norm(exact)
@@ -50,7 +51,7 @@ def test_a_point_scatterer_migrates_to_its_own_cell(edge, probe, z_mm, x_mm):
     flight_mm = np.hypot(z_mm, geometry.source_x_mm - x_mm)[:, None] + np.hypot(z_mm, geometry.receiver_x_mm - x_mm)
     frame[geometry.echo_paths[probe]] += pulses(flight_mm[None] / 1.52 + 1.1, 0.01)[0]
     images = seen_by(edge.migration, edge, frame)[0].unflatten(1, (6, 4)).sum(1).square().sum(1)[:, 4:]
-    assert np.unravel_index(images.argmax(), images.shape) == (probe, int(z_mm / 1.5) - 4, int(x_mm / 1.5))
+    assert np.unravel_index(int(images.argmax()), images.shape) == (probe, int(z_mm / 1.5) - 4, int(x_mm / 1.5))
 
 
 @pytest.mark.parametrize("late_us", [-7.3, 0.11, 4.0])

@@ -147,7 +147,7 @@ def test_a_long_file_is_read_one_frame_at_a_time(small, small_frame, tmp_path, s
 
 
 def test_limits_come_from_a_file_as_windows_saves_it(run, pair, tmp_path):
-    pair[0, [2, 12]] //= 3
+    pair[0, [2, 12]] //= 4
     np.save(tmp_path / "scan.npy", pair[0])
     (tmp_path / "limits.toml").write_bytes(b"\xef\xbb\xbf# ours\r\ndead_db = -8\r\n")
     run(tmp_path / "scan.npy", "--limits", tmp_path / "limits.toml")

@@ -94,9 +94,10 @@ def test_a_geometry_reads_alike_from_any_editor(tmp_path_factory, small, newline
     ("text", "message"),
     [
         ("row = 3", "unknown field `row`"),
-        ("pixel_mm = 0.000375", "set its start_us"),
+        ("pixel_mm = 0.000375", "positions are in mm"),
         ("rows = 801", "set its start_us"),
         ("sources = [10, 5]", "rise from left to right"),
+        ("sources = [0.005, 0.03, 0.055]", "positions are in mm"),
         ("rate_mhz = 10e6", "rate_mhz"),
         ("pixel_mm = nan", "pixel_mm"),
         ('paths = [{source = "body", receiver = "body"}]', "each pairing"),

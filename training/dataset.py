@@ -83,7 +83,7 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
             if not held:
                 raise UsctError(
                     f"{path} holds {describe(arrays)}, but the geometry has frames of {expected(geometry)} and maps "
-                    f"of {_map_shapes(geometry)[0]}. Move the file away, or pass the right --geometry."
+                    f"of {_map_shapes(geometry)[0]}. Move it away, or use the geometry that it belongs to."
                 )
             for kind, shapes, name in held:
                 if _name(path) in kind:
@@ -152,7 +152,9 @@ def _listed(files: list[Path], split: Path) -> list[Path]:
     prefixes = tuple(re.split(r"[/\\]", line)[-1] for line in lines if line and not line.startswith("#"))
     chosen = [path for path in files if path.name.startswith(prefixes)]
     names = [path.name for path in chosen]
-    for prefix in prefixes or ("",):
+    if not prefixes:
+        raise UsctError(f"{split} is empty. It should hold one file-name prefix a line.")
+    for prefix in prefixes:
         if not prefix or not any(name.startswith(prefix) for name in names):
             raise UsctError(f"{split} lists {prefix!r}, which begins no file's name. Mend the list or fetch the file.")
     return chosen

@@ -13,7 +13,7 @@ from usct_edge.runtime.geometry import Geometry
 from usct_edge.training.evaluation import Findings, Sweep
 from usct_edge.training.faults import Case
 
-FILES = "scores.json", "curves.png", "maps.png", "geometry.toml"
+FILES = "scores.json", "curves.png", "maps.png", "geometry-used.toml"
 COLUMNS = {
     "MAE": "{mae:.1f}",
     "soft MAE": "{soft_mae:.1f}",
@@ -41,7 +41,11 @@ def table(cases: list[dict[str, Any]]) -> str:
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines)
-    return "\n".join([*text, f"Errors are in m/s, over all {cases[0]['frames']} frames, rejected ones included."])
+    footer = (
+        f"Errors are in m/s, over all {cases[0]['frames']} frames, rejected ones included. "
+        f"The best flat maps have a soft MAE of {cases[0]['flat_soft_mae']:.1f}."
+    )
+    return "\n".join([*text, footer])
 
 
 def write(folder: Path, facts: dict[str, Any], swept: Sweep, geometry: Geometry) -> None:

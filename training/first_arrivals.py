@@ -21,19 +21,21 @@ PEAK_LAG_PERIODS = 0.25  # Spreading in two dimensions, then the filter, put a p
 
 
 def check(dataset: Dataset) -> None:
-    """Refuse data that the runtime would mostly reject for contradicting the geometry."""
+    """Refuse data that the runtime would mostly reject as processed, or as contradicting the geometry."""
     geometry, sample = dataset.geometry, dataset.spread(FRAMES)
     meter, arrivals = metering(geometry), consistency.ArrivalCheck(geometry)
-    reasons = []
+    faults = []
     for index, name in enumerate(sample.samples):
         frame = sample.finite_frame(index)
         readings = {key: value[0].numpy() for key, value in meter(torch.from_numpy(frame)[None])._asdict().items()}
-        if reason := arrivals.contradiction(frame, readings, assess(readings, geometry, Limits())):
-            reasons.append(f"in {name}, {reason}")
-    if 2 * len(reasons) >= len(sample):
+        if fault := arrivals.fault(frame, readings, assess(readings, geometry, Limits())):
+            faults.append((name, fault))
+    if 2 * len(faults) >= len(sample):
+        name, fault = faults[0]
+        remedy = f"pass --fit-geometry, or {fault.action}" if fault.action == consistency.ACTION else fault.action
         raise UsctError(
-            f"The data contradicts the geometry in {len(reasons)} of the {len(sample)} frames checked: {reasons[0]}. "
-            f"Pass --fit-geometry, or {consistency.ACTION}."
+            f"{len(faults)} of the {len(sample)} frames checked are unusable. "
+            f"In {name}, {fault.reason}. Remedy: {remedy}."
         )
 
 

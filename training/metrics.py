@@ -20,6 +20,7 @@ class Scores:
     rmse: float
     ssim: float
     pcc: float
+    flat_soft_mae: float  # of the best constant for each map: the score of having learned nothing
 
     @classmethod
     def over(cls, batches: Iterable[tuple[Tensor, Tensor]]) -> "Scores":
@@ -28,24 +29,28 @@ class Scores:
 
     @classmethod
     def mean(cls, rows: list[Tensor]) -> "Scores":
-        mae, soft_mae, mse, ssim, pcc = torch.cat(rows).mean(0).tolist()
-        return cls(mae, soft_mae, math.sqrt(mse), ssim, pcc)
+        mae, soft_mae, mse, ssim, pcc, flat = torch.cat(rows).mean(0).tolist()
+        return cls(mae, soft_mae, math.sqrt(mse), ssim, pcc, flat)
 
     def __str__(self) -> str:
-        return f"MAE {self.mae:.1f} m/s, soft-tissue MAE {self.soft_mae:.1f} m/s, SSIM {self.ssim:.4f}"
+        return (
+            f"MAE {self.mae:.1f} m/s, soft-tissue MAE {self.soft_mae:.1f} (a flat map gives {self.flat_soft_mae:.1f})"
+        )
 
 
 def per_map(predicted: Tensor, truth: Tensor) -> Tensor:
-    """(batch, 5): MAE, soft-tissue MAE, mean squared error, SSIM and PCC."""
+    """(batch, 6): the fields of Scores, but with the mean squared error."""
     predicted, truth = predicted.double(), truth.double()
     error, soft = (predicted - truth).flatten(1), (truth < SOFT_TISSUE_BELOW_M_S).flatten(1)
     centred = [maps.flatten(1) - maps.mean((1, 2))[:, None] for maps in (predicted, truth)]
+    speeds = truth.flatten(1).where(soft, math.nan)
     columns = [
         error.abs().mean(1),
         (error.abs() * soft).sum(1) / soft.sum(1).clamp(min=1),
         error.square().mean(1),
         ssim_map(predicted, truth).mean((1, 2)),
         F.cosine_similarity(centred[0], centred[1]),
+        (speeds - speeds.nanmedian(1, keepdim=True).values).abs().nanmean(1).nan_to_num(),
     ]
     return torch.stack(columns, 1)
 

@@ -58,6 +58,18 @@ def geometry_of(data: Path, given: Path | None) -> Geometry:
     return read_geometry(given or (data / GEOMETRY_FILE if (data / GEOMETRY_FILE).exists() else None))
 
 
+def require_geometry(data: Path, geometry: Geometry) -> None:
+    """Refuse data that says it is from another scanner. A fitted geometry may differ from it a little."""
+    if not (data / GEOMETRY_FILE).exists():
+        return
+    stored = geometry_of(data, None)
+    sizes = [
+        (g.frame_shape, g.rows, g.columns, g.pixel_mm, g.rate_mhz, g.pulse_mhz, g.top_probe) for g in (stored, geometry)
+    ]
+    if sizes[0] != sizes[1] or abs(stored.arrival_us(1500) - geometry.arrival_us(1500)).max() > 0.5 / stored.pulse_mhz:
+        raise UsctError(f"{data / GEOMETRY_FILE} is not the model's geometry. Use a model that was trained for it.")
+
+
 def summary(folder: Path) -> dict[str, Any] | None:
     """How a folder was simulated, if it was."""
     recipe = _recipe_of(folder)
@@ -82,7 +94,10 @@ def _paths(folder: Path, recipe: Recipe, number: int) -> tuple[Path, Path]:
 def _claim(folder: Path, recipe: Recipe) -> None:
     if earlier := _recipe_of(folder):
         if changed := [name for name in recipe.__struct_fields__ if getattr(earlier, name) != getattr(recipe, name)]:
-            raise UsctError(f"{folder} was simulated with another {' and '.join(changed)}. Choose another --output.")
+            raise UsctError(
+                f"{folder} was simulated with another {' and '.join(changed)}. Repeat the options that are in its "
+                f"{RECIPE_FILE}, or choose another --output."
+            )
         return
     if not (folder / GEOMETRY_FILE).exists():
         write_whole(folder / GEOMETRY_FILE, msgspec.toml.encode(recipe.geometry))

@@ -66,6 +66,7 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "At least six grid cells")  # a rule for the fourth-order stencil
+        warnings.simplefilter("ignore", deepwave.MigrationWarning)  # about releases older than we accept
         traces = deepwave.scalar(
             speed * 1e-3,  # Deepwave takes any consistent units: here mm and us.
             cell_mm,

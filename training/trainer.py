@@ -28,6 +28,7 @@ from usct_edge.training.models.base import Network
 
 WARM_UP = 0.03  # of the run
 SAVE_EVERY_S = 120.0
+OPTIONS = {"steps": "steps (set by --epochs)", "seconds": "seconds (set by --minutes)"}
 
 FaultMix = Callable[[Geometry, np.random.Generator], Faults]
 
@@ -108,11 +109,8 @@ class Trainer:
                 done = self._share_done()
                 bar.set_postfix_str(f"step {self.progress.step}", refresh=False)
                 bar.update(done - bar.n)
-                report, save = (
-                    int(done * self.schedule.reports) > self.progress.reports,
-                    self.progress.seconds - saved_s > SAVE_EVERY_S,
-                )
-                if not (report or save):
+                report = int(done * self.schedule.reports) > self.progress.reports
+                if not report and self.progress.seconds - saved_s < SAVE_EVERY_S:
                     continue
                 loss, losses = float(torch.stack(losses).nanmean()), []
                 if not all(weights.isfinite().all() for weights in self.network.parameters()):
@@ -126,11 +124,16 @@ class Trainer:
                     bar.write(f"step {self.progress.step}: loss {loss:.4f}, validation {scores}", sys.stderr)
         return validate(self.network, validation)
 
-    def resume(self, state: Path) -> None:
+    def resume(self, state: Path) -> bool:
+        """Go on from `state`, if it exists. The first process wrote it, and the others may not share its disk."""
         with reading(state, "a training state", "Delete it to start again."):
-            content = load_data(state)
+            shared = [load_data(state) if self.rank == 0 and state.exists() else None]
+            if self.ranks > 1:
+                distributed.broadcast_object_list(shared)
+            if (content := shared[0]) is None:
+                return False
             if changed := [key for key, value in self._identity().items() if content["run"].get(key) != value]:
-                was = ", ".join(f"{key}={content['run'].get(key)}" for key in changed)
+                was = ", ".join(f"{OPTIONS.get(key, key)}={content['run'].get(key)}" for key in changed)
                 raise UsctError(
                     f"{state} is from a run with {was}. Repeat those settings, or delete it to start again."
                 )
@@ -138,6 +141,7 @@ class Trainer:
             self.optimizer.load_state_dict(content["optimizer"])
             self.scaler.load_state_dict(content["scaler"])
             self.progress = Progress(**content["progress"])
+        return True
 
     def _capture(self) -> None:
         """Launching a step's thousand small kernels takes longer than running them, so it is replayed as a graph."""

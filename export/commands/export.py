@@ -63,11 +63,13 @@ def tensorrt(
 ) -> None:
     """Build a plan from MODEL (an .onnx file, or mux) on the machine that will run it."""
     from usct_edge.export.to_tensorrt import export_plan
+    from usct_edge.runtime.backends.tensorrt_package import builder_package
     from usct_edge.runtime.manifest import plan_manifest_path
 
     _require_suffix(output, ".plan")
     beside = plan_manifest_path(output)
     refuse_existing(output, beside, overwrite=overwrite)
+    package, _ = builder_package(package)
     click.echo("Building the plan. On a GPU this can take minutes.", err=True)
     manifest, difference = export_plan(model_path(model, ".onnx"), output, package, workspace_mb, timing_cache)
     builder = f"{manifest.tensorrt_package} {manifest.tensorrt_version}"

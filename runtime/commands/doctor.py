@@ -22,9 +22,19 @@ def _on_cpu() -> str:
         return f"{engine.backend.name} passed the bundled model's self-test"
 
 
+def _require_gpu() -> str:
+    from usct_edge.runtime.backends.base import NO_GPU_REMEDY
+    from usct_edge.runtime.gpu import find_gpu
+
+    if (found := find_gpu()) is None:
+        raise UsctError(f"No NVIDIA GPU was found. {NO_GPU_REMEDY}.")
+    return str(found)
+
+
 def _on_gpu() -> str:
     from usct_edge.runtime.engine import load
 
+    _require_gpu()
     with load("mux", "cuda") as engine:
         return f"{engine.backend.name} passed the bundled model's self-test"
 
@@ -37,12 +47,9 @@ def _build_plans() -> str:
 
 
 def _run_plans() -> str:
-    from usct_edge.runtime import gpu
-    from usct_edge.runtime.backends import base, cuda
+    from usct_edge.runtime.backends import cuda
 
-    if (found := gpu.find_gpu()) is None:
-        raise UsctError(f"No NVIDIA GPU was found. {base.NO_GPU_REMEDY}.")
-    version = _build_plans()
+    found, version = _require_gpu(), _build_plans()
     cuda.open_cuda().close()
     return f"{version} on {found}, through {cuda.installed_bindings()[0]}"
 

@@ -37,7 +37,7 @@ def command(
 
     from usct_edge.runtime.engine import Engine, load
     from usct_edge.runtime.files import refuse_existing
-    from usct_edge.training import evaluation_report, faults, first_arrivals
+    from usct_edge.training import evaluation_report, faults, first_arrivals, simulation
     from usct_edge.training.batches import Batches
     from usct_edge.training.dataset import open_dataset
     from usct_edge.training.evaluation import EnginePredictor, sweep
@@ -50,6 +50,8 @@ def command(
         refuse_existing(*(output / name for name in evaluation_report.FILES), overwrite=overwrite)
     engine = Engine(TorchBackend(Path(model), device)) if is_checkpoint else load(model, device)
     cases = faults.chosen_scenarios(scenarios, engine.geometry)
+    if not fit_geometry:
+        simulation.require_geometry(data, engine.geometry)
     dataset = open_dataset(data, engine.geometry, split)
     if fit_geometry:
         dataset = dataset.under(first_arrivals.fit(dataset))

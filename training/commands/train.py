@@ -92,9 +92,12 @@ def mux(
         )
         damaging = network.trains_with_faults if faults is None else faults
         trainer = Trainer(network, Batches(training, where), schedule, everyday_faults if damaging else None)
-        if state.exists():
-            trainer.resume(state)
+        if trainer.resume(state) and writes:
             click.echo(f"Resuming from step {trainer.progress.step} of {state}.", err=True)
+        elif writes:
+            click.echo(
+                f"Training on {len(training)} frames on {where}. If it stops, the same command resumes it.", err=True
+            )
         scores = trainer.fit(Batches(validation, where), state)
         if not writes:
             return

@@ -37,25 +37,25 @@ class Blocks(Tables):
         self.basis = self.table(self._basis)
         recorded = np.arange(self.count * self.samples).reshape(self.count, -1) < geometry.samples
         constant = recorded @ self._basis.T
-        late = constant * (np.arange(self.count) >= self.count // 2)[:, None]
-        self.constant = self.table(constant.reshape(1, -1))
-        self.late_mean = self.table(late.reshape(-1, 1) / np.sum(late**2))
+        # Echo paths are quiet in their later half. A crossing pulse may come at any time, but has no mean of its own.
+        crosses = np.array([fires != listens for fires, listens in geometry.path_probes])[:, None]
+        quiet = constant * (crosses | (np.arange(self.count) >= self.count // 2))[..., None]
+        self.constant = self.table(constant.reshape(-1, 1))
+        self.to_offset = self.table((quiet / np.sum(quiet**2, (1, 2), keepdims=True)).reshape(len(quiet), 1, 1, -1))
 
     def synthesis(self, instants_us: NDArray[np.float64], blocks: int) -> NDArray[np.float64]:
         """(blocks x rank, instant): from consecutive blocks to filtered samples, timed from the first's start."""
         return np.vstack([self._basis @ self._filter(instants_us - n * self.block_us).T for n in range(blocks)])
-
-    def centred(self, traces: Tensor) -> Tensor:
-        """Traces (..., block, rank) less their late means: an offset of one count is as large as a deep echo."""
-        flat = traces.reshape(-1, self.count * self.rank)
-        return (flat - (flat @ self.late_mean) * self.constant).reshape(traces.shape)
 
     def forward(self, frames: Tensor) -> Tensor:
         """(batch, path, source, time, receiver) -> (batch, path, source, block, rank, receiver)."""
         if missing := self.count * self.samples - self.geometry.samples:
             frames = F.pad(frames, (0, 0, 0, missing))
         blocks = frames.reshape(-1, self.samples, frames.shape[-1])
-        return (self.basis @ blocks).reshape(*frames.shape[:3], self.count, self.rank, -1)
+        traces = (self.basis @ blocks).reshape(*frames.shape[:3], self.count * self.rank, -1)
+        # A converter's offset of one count is as large as a deep echo.
+        traces = traces - self.constant * (self.to_offset @ traces)
+        return traces.reshape(*frames.shape[:3], self.count, self.rank, -1)
 
     def _filter(self, instants_us: NDArray[np.float64]) -> NDArray[np.float64]:
         apart = (instants_us[:, None] - np.arange(self.samples) / self.geometry.rate_mhz) / self.smoothing_us

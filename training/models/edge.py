@@ -81,7 +81,7 @@ class EdgeMux(Network):
             log_gain = weighted_mean(log_energy[:, :2], self.trust * (coverage[:, :2] + 1e-6), 2)[:, :, None]
             features = self._describe(delays, log_energy - log_gain.repeat(1, 2, 1, 1), coverage, quality)
             scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain) * skew[:, :2].sum(2, keepdim=True).sign()
-            echoes, fold = self.migration(self.blocks.centred(traces[:, :2]) * scale[..., None, None], weights[:, :2])
+            echoes, fold = self.migration(traces[:, :2] * scale[..., None, None], weights[:, :2])
 
             ray_weights = weights[:, :, None] * coverage
             rays = self.projector(_per_shot(self.ray_features, features[:, 2:]), ray_weights[:, 2:])

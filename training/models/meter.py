@@ -26,6 +26,7 @@ class Readings(NamedTuple):
     receiver_level_db: Tensor  # (batch, probe, receiver)
     receiver_snr_db: Tensor
     shot_snr_db: Tensor  # (batch, path, source)
+    crossing_db: Tensor  # (batch, probe, source): the wave at the other probe, against one through free space
     arrival_us: Tensor  # (batch, path, source, receiver): the strongest arrival, to within a block
 
     @property
@@ -51,10 +52,10 @@ def _near_best(values: Tensor) -> Tensor:
 
 
 def _best_level(level_db: Tensor, clear: Tensor) -> Tensor:
-    """The mean of the best quarter of the last axis, or of as many of them as are clear of noise."""
+    """The level that the best quarter of the last axis reaches, or that all reach if fewer are clear of noise."""
     best = torch.where(clear, level_db, -1000.0).topk(max(1, level_db.shape[-1] // 4)).values
-    counted = (best > -1000).float()
-    return (best * counted).sum(-1, keepdim=True) / (counted.sum(-1, keepdim=True) + 1e-6)
+    least = torch.where(best > -1000, best, 1000.0).amin(-1, keepdim=True)
+    return torch.where(least < 1000, least, 0.0)
 
 
 class Meter(Tables):
@@ -66,6 +67,8 @@ class Meter(Tables):
         self.spreading = self.table((apart + 0.1) / 10)
         self.trust = self.table((apart + 0.1) / (apart**2 + 16))
         self.echo_paths = self.table(geometry.echo_paths, torch.int64)
+        self.through_paths = self.table(geometry.through_paths, torch.int64)
+        self.spreading_across = self.table(geometry.distance_mm[geometry.through_paths] / geometry.wavelength_mm / 10)
         pairs = np.eye(blocks.count)[:-1] + np.eye(blocks.count)[1:]
         filled = np.eye(blocks.count)[: geometry.samples // blocks.samples]
         windows = [2 * part.mean(0) for part in np.array_split(filled, min(NOISE_WINDOWS, len(filled)))]
@@ -100,6 +103,9 @@ class Meter(Tables):
         for _ in range(3):
             transmitter_db = weighted_mean(level - receiver_db[:, :, None], by_receivers, 3)
             receiver_db = weighted_mean(level - transmitter_db[..., None], by_transmitters, 2)
+        across = decibels(peak.index_select(1, self.through_paths) * self.spreading_across)
+        listening = clear_receivers.flip(1)[:, :, None].float() + 1e-6
+        crossing_db = weighted_mean(across - receiver_db.flip(1)[:, :, None], listening, 3) - transmitter_db
         best_receivers = _best_level(receiver_db, clear_receivers)
         transmitter_db = transmitter_db + best_receivers
         best_transmitters = _best_level(transmitter_db.flatten(1), clear_transmitters.flatten(1))[..., None]
@@ -110,5 +116,6 @@ class Meter(Tables):
             receiver_level_db=receiver_db - best_receivers,
             receiver_snr_db=receiver_snr_db,
             shot_snr_db=decibels(snr).mean(3),
+            crossing_db=crossing_db,
             arrival_us=arrival_us,
         )

@@ -87,6 +87,7 @@ class PaperMux(Network):
         self.head = nn.Conv2d(UPSAMPLING[-1], 1, 3, padding=1)
 
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
+        frames = frames - frames.mean(3, keepdim=True)  # converters' offsets
         flat = frames.flatten(1)
         frames = frames * (flat.amax(1) + flat.amin(1)).sign().reshape(-1, 1, 1, 1, 1)  # The pulse peaks upwards.
         magnitude = frames.abs()
