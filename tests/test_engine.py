@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from usct_edge.runtime import FrameError, UsctError, load
 from usct_edge.runtime.gpu import find_gpu
+from usct_edge.runtime.selftest import synthetic_frame
 
 
 def test_the_map_is_far_nearer_the_truth_than_any_constant(engine, sample):
@@ -41,6 +42,12 @@ def test_gain_and_polarity_do_not_matter(engine, sample, exponent, sign):
 )
 def test_how_a_frame_is_stored_does_not_matter(engine, sample, stored):
     assert abs(engine(stored(sample[0])).sos - engine(sample[0]).sos).mean() < 0.01
+
+
+def test_sixteen_bits_with_no_noise_are_enough(engine):
+    frame = synthetic_frame(engine.geometry)
+    frame[:, :, 900] = 1e-5
+    assert engine((frame * (32767 / frame.max())).round().astype(np.int16)).health.verdict == "degraded"
 
 
 def test_coupling_loss_is_taken_out(engine, sample):
