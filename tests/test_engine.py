@@ -46,7 +46,7 @@ def test_how_a_frame_is_stored_does_not_matter(engine, sample, stored):
 
 def test_sixteen_bits_with_no_noise_are_enough(engine):
     frame = synthetic_frame(engine.geometry)
-    frame[:, :, 900] = 1e-5
+    frame[:, :, 900] = 1e-5  # under one count
     assert engine((frame * (32767 / frame.max())).round().astype(np.int16)).health.verdict == "degraded"
 
 

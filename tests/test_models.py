@@ -37,9 +37,11 @@ def pulses(time_us, amplitude=1.0):
 
 def test_block_coefficients_hold_the_gaussian_filtered_trace(edge):
     frame = np.random.default_rng(0).normal(size=(1, 4, 1, 1000, 161))
-    frame -= frame[:, :, :, 500:].mean(3, keepdims=True)
-    coefficients = edge.blocks(torch.tensor(frame + 3).float())[0, 0, 0].flatten(0, 1).numpy()
-    filtered = edge.blocks.synthesis(np.arange(1000) / 10, 20).T @ coefficients
+    plain, raised = (edge.blocks(torch.tensor(frame + offset).float()) for offset in (0, 3))
+    raised.values[..., 0, :] -= raised.offset[:, :, :, None]
+    torch.testing.assert_close(raised.values.square().sum(4), raised.energy)
+    torch.testing.assert_close(raised.energy, plain.energy, rtol=1e-4, atol=0)
+    filtered = edge.blocks.synthesis(np.arange(1000) / 10, 20).T @ plain.values[0, 0, 0].flatten(0, 1).numpy()
     exact = gaussian_filter1d(frame[0, 0, 0], 4.5, axis=0, mode="constant", truncate=8)
     assert np.linalg.norm(filtered - exact) < 0.01 * np.linalg.norm(exact)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from usct_edge.runtime.geometry import SOFT_TISSUE_BELOW_M_S, Geometry
 from usct_edge.training.models.arrivals import BackProjector, Picker
 from usct_edge.training.models.base import Network
-from usct_edge.training.models.blocks import Blocks
+from usct_edge.training.models.blocks import Blocks, Coefficients
 from usct_edge.training.models.layout import Layout
 from usct_edge.training.models.meter import Meter, Readings, weighted_mean
 from usct_edge.training.models.migration import Migration
@@ -60,6 +60,7 @@ class EdgeMux(Network):
         order = geometry.echo_paths + geometry.through_paths
         self.order, self.reorder = self.table(order, torch.int64), self.table(np.argsort(order), torch.int64)
         self.listeners = self.table([listens for _, listens in geometry.path_probes], torch.int64)
+        self.constant = self.table(np.tile(np.eye(self.blocks.rank)[:1], self.blocks.count))
         self.pooling = self.table(layout.pooling)
         apart = abs(layout.offset_mm) / geometry.wavelength_mm
         self.trust = self.table(apart / (apart**2 + 16) + 1e-3)
@@ -103,16 +104,19 @@ class EdgeMux(Network):
         outline = F.binary_cross_entropy_with_logits(outputs["bone_logit"], bone)
         return (error.mean() + 0.3 * F.l1_loss(outputs["coarse"], coarse)) / 100 + 2 * outline
 
-    def _pool(self, coefficients: Tensor, readings: Readings) -> tuple[Tensor, Tensor]:
+    def _pool(self, coefficients: Coefficients, readings: Readings) -> tuple[Tensor, Tensor]:
         """Pool live receivers into (batch, 4, group, source, block, rank), with coverage (batch, 4, group, 1)."""
         live = self.pooling * readings.live_receivers[:, :, None]
         coverage = live.sum(3, keepdim=True)
         makeup = torch.exp((-readings.receiver_level_db - LEVEL_SCATTER_DB).clamp(0, 20) * (math.log(10) / 20))
         makeup = makeup * torch.rsqrt(readings.power.clamp(min=1e-36))[:, None, None]
         pooling = (live * makeup[:, :, None] / (coverage + 1e-3)).index_select(1, self.listeners)
-        traces = (pooling @ coefficients.flatten(2, 4).transpose(2, 3)).index_select(1, self.order)
-        coverage = coverage.index_select(1, self.listeners[self.order])
-        return traces.unflatten(3, coefficients.shape[2:5]), coverage
+        traces = (pooling @ coefficients.values.flatten(2, 4).transpose(2, 3)).unflatten(
+            3, coefficients.values.shape[2:5]
+        )
+        offsets = (pooling @ coefficients.offset.transpose(2, 3)).reshape(-1, 1) * self.constant
+        traces = (traces - offsets.reshape(traces.shape)).index_select(1, self.order)
+        return traces, coverage.index_select(1, self.listeners[self.order])
 
     def _attend(self, readings: Readings) -> tuple[Tensor, Tensor]:
         """Attention, and how clear each shot is, from about -1 to 1: both (batch, 4, source)."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from usct_edge.runtime.limits import DEAD_DB, NOISY_DB
 from usct_edge.training.models.base import Tables
-from usct_edge.training.models.blocks import Blocks
+from usct_edge.training.models.blocks import Blocks, Coefficients
 
 NOISE_WINDOWS = 5  # The quietest fifth of a trace gives its noise.
 SILENCE = 1e-7  # of the frame's mean energy; it bounds every ratio
@@ -75,11 +75,9 @@ class Meter(Tables):
         self.pairs, self.windows = self.table(pairs), self.table(np.array(windows))
         self.centres_us = self.table((np.arange(blocks.count)[None] + 0.5) * blocks.block_us)
 
-    def forward(self, coefficients: Tensor) -> Readings:
-        """Takes (batch, path, source, block, rank, receiver)."""
-        batch, paths, sources, blocks, rank, receivers = coefficients.shape
-        flat = coefficients.reshape(-1, rank, receivers)
-        energy = (flat * flat).sum(1).reshape(batch, -1)
+    def forward(self, coefficients: Coefficients) -> Readings:
+        batch, paths, sources, blocks, receivers = coefficients.energy.shape
+        energy = coefficients.energy.flatten(1)
         power = energy.mean(1)
         # A floor, not an added constant: the exporter takes adding less than 1e-8 for adding 0, and drops it.
         energy = (energy / power[:, None].clamp(min=1e-36) + SILENCE).reshape(-1, blocks, receivers)
