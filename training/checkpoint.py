@@ -15,6 +15,7 @@ from usct_edge.training.models.base import Network
 from usct_edge.training.models.edge import EdgeMux
 from usct_edge.training.models.paper import PaperMux
 
+# Only learned weights are stored, so a change to what a preset's fixed stages feed them is a change of format.
 FORMAT_VERSION = 1
 PRESETS: dict[str, Callable[[Geometry], Network]] = {"edge": EdgeMux, "paper": PaperMux}
 

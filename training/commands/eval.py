@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
 from usct_edge.runtime.errors import UsctError
 from usct_edge.training.commands import data_options
@@ -43,12 +44,13 @@ def command(
     from usct_edge.training.evaluation import EnginePredictor, sweep
     from usct_edge.training.reference import TorchBackend
 
-    is_checkpoint = Path(model).suffix.lower() == ".pt"
+    path = model_path(model, ".pt" if fit_geometry else ".onnx")
+    is_checkpoint = path.suffix.lower() == ".pt"
     if fit_geometry and not is_checkpoint:
         raise UsctError(f"{model} has its geometry built in. --fit-geometry needs the checkpoint (.pt).")
     if output is not None:
         refuse_existing(*(output / name for name in evaluation_report.FILES), overwrite=overwrite)
-    engine = Engine(TorchBackend(Path(model), device)) if is_checkpoint else load(model, device)
+    engine = Engine(TorchBackend(path, device)) if is_checkpoint else load(path, device)
     cases = faults.chosen_scenarios(scenarios, engine.geometry)
     if not fit_geometry:
         simulation.require_geometry(data, engine.geometry)
@@ -56,7 +58,7 @@ def command(
     if fit_geometry:
         dataset = dataset.under(first_arrivals.fit(dataset))
         click.echo(first_arrivals.changes(engine.geometry, dataset.geometry), err=True)
-        engine = Engine(TorchBackend(Path(model), device, dataset.geometry))
+        engine = Engine(TorchBackend(path, device, dataset.geometry))
     first_arrivals.check(dataset)
 
     with engine:
