@@ -1,4 +1,4 @@
-"""Whether a frame's first arrivals fit the geometry. One that does not would give a plausible, wrong map."""
+"""Whether a frame is what the geometry describes. One that is not would give a plausible, wrong map."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from usct_edge.runtime import rawness
 from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, Geometry
 from usct_edge.runtime.health import Fault, Health
+from usct_edge.runtime.polarity import PolarityCheck
 from usct_edge.runtime.selftest import Outputs
 
 ACTION = "check the order of paths and elements, and each path's start time, against the model's geometry"
@@ -17,10 +18,11 @@ RECIPROCITY_PERIODS = 0.75
 CROSSING_M_S = 1430, 1640  # the mean speed across a body, for the typical ray
 LEAST_SHARE = 0.5  # of a path's live traces; bone may divert the rest
 CLEAR_SHOT_DB = 15.0
+CLEAR_RECEIVER_DB = 28.0
 LEAST_PAIRS = 8
 
 
-class ArrivalCheck:
+class FrameCheck:
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
         self.fires, self.listens = np.array(geometry.path_probes).T
@@ -30,6 +32,7 @@ class ArrivalCheck:
         self.earliest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[1], FASTEST_M_S))) - self.slack_us
         self.latest_us = np.where(crosses, *map(geometry.arrival_us, (CROSSING_M_S[0], SLOWEST_M_S))) + self.slack_us
         self.recorded = self.latest_us < geometry.duration_us + 2 * self.slack_us
+        self.polarity = PolarityCheck(geometry)
         self.apart_mm = abs(geometry.offset_mm)
         self.pulse_us = geometry.arrival_us(FASTEST_M_S), geometry.arrival_us(SLOWEST_M_S)
         self.beside = self.apart_mm.argmin(1)  # the receiver at each source's place
@@ -45,15 +48,14 @@ class ArrivalCheck:
         path = np.array(self.echoes)[probe]
         receiver = np.where(live[path, source], self.apart_mm[source], np.inf).argmin(1)
         beside = frame[path, source, :, receiver].astype(float)
-        crossing_db = (outputs["crossing_db"] * health.transmitters.live).sum(1) / health.transmitters.live.sum(1).clip(
-            1
-        )
+        crossing_db = health.transmitters.live_mean(outputs["crossing_db"])
         # One probe's own gain raises one direction as much as it lowers the other.
         if processed := rawness.fault(beside, float(crossing_db.mean())):
             return processed
         clear = live & (outputs["shot_snr_db"] > CLEAR_SHOT_DB)[..., None]
-        reason = self._late_pulse(beside, (path, source, receiver)) or self._one_way(outputs["arrival_us"], clear)
-        return Fault(reason, ACTION) if reason else None
+        if reason := self._late_pulse(beside, (path, source, receiver)) or self._one_way(outputs["arrival_us"], clear):
+            return Fault(reason, ACTION)
+        return self.polarity.fault(frame, clear & (health.receivers.snr_db > CLEAR_RECEIVER_DB)[self.listens, None])
 
     def _out_of_reach(self, arrival_us: NDArray[np.float32], live: NDArray[np.bool_]) -> str | None:
         wrong = live & ((arrival_us < self.earliest_us) | (arrival_us > self.latest_us))

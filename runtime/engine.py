@@ -41,7 +41,7 @@ class Engine:
         self.geometry = self.manifest.geometry
         self._release = weakref.finalize(self, backend.close)
         self._lock = threading.Lock()
-        self._arrivals = consistency.ArrivalCheck(self.geometry)
+        self._check = consistency.FrameCheck(self.geometry)
         if failures := selftest.failures(
             self.manifest.self_test, self.outputs(selftest.synthetic_frame(self.geometry))
         ):
@@ -60,7 +60,7 @@ class Engine:
             frame = _rescaled(frame)
             outputs = self.outputs(frame)
         health = assess(outputs, self.geometry, self.limits)
-        if health.verdict != "unusable" and (fault := self._arrivals.fault(frame, outputs, health)):
+        if health.verdict != "unusable" and (fault := self._check.fault(frame, outputs, health)):
             health = replace(health, verdict="unusable", reason=fault.reason, action=fault.action)
         if health.verdict == "unusable":
             raise FrameError(f"The frame is unusable: {health.reason}. Remedy: {health.action}.", health)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.geometry import Geometry
-from usct_edge.runtime.limits import Limits
+from usct_edge.runtime.limits import DEAD_DB, Limits
 from usct_edge.runtime.selftest import Outputs
 
 STATES = "ok", "weak", "noisy", "dead"
@@ -43,10 +43,9 @@ class Elements:
     def live(self) -> NDArray[np.bool_]:
         return self.state < NOISY
 
-    @property
-    def live_snr_db(self) -> NDArray[np.float64]:
-        """Each probe's mean."""
-        return (self.snr_db * self.live).sum(1) / self.live.sum(1).clip(1)
+    def live_mean(self, values: NDArray[np.float32]) -> NDArray[np.float64]:
+        """From (probe, element) to each probe's mean over its live elements."""
+        return (values * self.live).sum(1) / self.live.sum(1).clip(1)
 
     def numbers(self, *states: int) -> list[int]:
         return np.flatnonzero((self.state.reshape(-1, 1) == states).any(1)).tolist()
@@ -84,10 +83,7 @@ class Health:
 
 
 def assess(outputs: Outputs, geometry: Geometry, limits: Limits) -> Health:
-    transmitters, receivers = (
-        _classify(outputs[f"{kind}_level_db"], outputs[f"{kind}_snr_db"], limits)
-        for kind in ("transmitter", "receiver")
-    )
+    transmitters = _classify(outputs["transmitter_level_db"], outputs["transmitter_snr_db"], limits)
     # A transmitter can also fail on its way across alone. Bone never costs a whole shot this much.
     across_db = outputs["shot_snr_db"][geometry.through_paths]
     lost = (across_db < HEARD_DB) & (across_db.max(1, keepdims=True) > HEARD_DB + 1.5 * BEHIND_PEERS_DB)
@@ -99,16 +95,17 @@ def assess(outputs: Outputs, geometry: Geometry, limits: Limits) -> Health:
         clear_db = np.minimum(snr_db.max(1, keepdims=True), CLEAR_DB)
         ignored = (attention * attention.shape[1] < IGNORED_SHARE) & (snr_db < clear_db - BEHIND_PEERS_DB)
         transmitters.state[ignored & transmitters.live] = NOISY
+    excuse_db = None
     if not transmitters.live.all():
         # A receiver far from every live transmitter hears them faintly, through no fault of its own.
         apart_mm = np.where(transmitters.live[..., None], abs(geometry.offset_mm), geometry.width_mm).min(1)
-        excused = receivers.level_db + FADING_DB * (apart_mm / geometry.wavelength_mm - 4).clip(0) >= limits.weak_db
-        receivers.state[excused & (receivers.state == WEAK)] = OK
+        excuse_db = FADING_DB * (apart_mm / geometry.wavelength_mm - 4).clip(0)
+    receivers = _classify(outputs["receiver_level_db"], outputs["receiver_snr_db"], limits, excuse_db)
     if unusable := _unusable(transmitters, receivers, across_db, geometry, limits):
         return Health("unusable", unusable.action, unusable.reason, transmitters, receivers)
     worst = max(transmitters.state.max(), receivers.state.max())
     if worst == OK:
-        action = CHECK_NOISE if transmitters.live_snr_db.min() < limits.degraded_snr_db else None
+        action = CHECK_NOISE if transmitters.live_mean(transmitters.snr_db).min() < limits.degraded_snr_db else None
     else:
         action = RE_GEL if worst == WEAK else TAKE_OUT if longest_run(~receivers.live)[0] > 1 else CHECK_CONNECTOR
     return Health("degraded" if action else "ok", action, None, transmitters, receivers)
@@ -124,10 +121,13 @@ def longest_run(bad: NDArray[np.bool_]) -> tuple[int, int]:
     return int(lengths.max()), first - first // (bad.shape[1] + 1)
 
 
-def _classify(level_db: NDArray[np.float32], snr_db: NDArray[np.float32], limits: Limits) -> Elements:
-    state = np.where(level_db < limits.weak_db, WEAK, OK)
+def _classify(
+    level_db: NDArray[np.float32], snr_db: NDArray[np.float32], limits: Limits, excuse_db: NDArray[Any] | None = None
+) -> Elements:
+    judged_db = level_db if excuse_db is None else level_db + excuse_db
+    state = np.where(judged_db < limits.weak_db, WEAK, OK)
     state[snr_db < limits.noisy_db] = NOISY
-    state[level_db < limits.dead_db] = DEAD
+    state[(judged_db < limits.dead_db) | (level_db < DEAD_DB)] = DEAD
     return Elements(state, level_db, snr_db)
 
 
@@ -141,12 +141,13 @@ def _unusable(
         for kind, elements, least in shares:
             live = elements.live[probe]
             if live.mean() < least - 1e-9:
-                return Fault(f"only {live.sum()} of the {name} probe's {len(live)} {kind} work", TAKE_OUT)
-        snr_db = transmitters.live_snr_db[probe]
+                reason = f"only {live.sum()} of the {name} probe's {len(live)} {kind} work, under {least:.0%}"
+                return Fault(reason, TAKE_OUT)
+        snr_db = transmitters.live_mean(transmitters.snr_db)[probe]
         if snr_db < limits.unusable_snr_db:
             reason = f"the {name} probe's pulse is {snr_db:.0f} dB above the noise, not {limits.unusable_snr_db:g}"
             return Fault(reason, CHECK_NOISE)
-        if across_db[probe, transmitters.live[probe]].mean() < HEARD_DB:
+        if transmitters.live_mean(across_db)[probe] < HEARD_DB:
             reason = f"no wave from the {name} probe reaches the other one"
             return Fault(reason, f"{RE_GEL}, and check that it faces the other")
     return None

@@ -80,6 +80,7 @@ def test_one_fault_does_not_make_its_neighbours_look_weak(engine, sample):
     frame[:2, :7] = 0
     health = engine(frame).health
     assert (health.failed_transmitters, health.weak_transmitters, health.weak_receivers) == (list(range(7)), [], [])
+    assert load("mux", limits=Limits(dead_db=-6))(frame).health.failed_receivers == []
 
 
 def test_poor_contact_of_a_whole_probe_asks_for_gel(engine, sample):
@@ -147,6 +148,8 @@ def delayed(frame, paths, samples):
         (lambda x: x.clip(-16000, 16000), "clipped"),
         (lambda x: (x / 16).round(), "rounded away"),
         (lambda x: x * (np.arange(1000) < 600)[:, None], "never recorded"),
+        (lambda x: x * np.where(np.arange(161) == 44, -1, 1), r"polarity .* \[44, 205\]"),
+        (lambda x: x * np.where(np.arange(161) < 80, -1, 1), "polarity"),
         (lambda x: abs(x), "rectified"),
         (lambda x: x * np.linspace(1, 30, 1000)[:, None], "too strong for the direct ones"),
         (lambda x: np.sign(x) * np.log1p(abs(x)), "above the noise|too strong"),

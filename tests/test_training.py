@@ -143,8 +143,8 @@ def test_openpros_is_read_as_distributed(release, small, tmp_path):
     training, validation = training_sets(tmp_path, small, None, tmp_path / "test.txt")
     assert (len(training), len(validation)) == (1, 5)
     np.testing.assert_array_equal(training[0][1], release[1][3])
-    (tmp_path / "test.txt").write_text("3_04")
-    with pytest.raises(UsctError, match="'3_04', which begins no file's name"):
+    (tmp_path / "test.txt").write_text("3_0")
+    with pytest.raises(UsctError, match="'3_0', which begins no file's name"):
         open_dataset(tmp_path, small, tmp_path / "test.txt")
 
 
@@ -175,3 +175,9 @@ def test_a_wrong_geometry_is_refused_and_then_fitted_from_first_arrivals(small, 
     np.testing.assert_allclose(fitted.receiver_x_mm, small.receiver_x_mm, atol=0.1)
     np.testing.assert_allclose(fitted.arrival_us(1500), small.arrival_us(1500), atol=0.25)
     first_arrivals.check(open_dataset(small_data, fitted))
+
+
+@pytest.mark.parametrize("step", [first_arrivals.check, first_arrivals.fit])
+def test_maps_that_are_upside_down_are_refused(small, small_data, step):
+    with pytest.raises(UsctError, match="change top_probe"):
+        step(open_dataset(small_data, msgspec.structs.replace(small, top_probe="body")))

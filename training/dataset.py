@@ -150,11 +150,14 @@ def _listed(files: list[Path], split: Path) -> list[Path]:
     with reading(split, "a split list", "It should hold one file-name prefix a line, in UTF-8."):
         lines = [line.strip() for line in split.read_text(encoding="utf-8-sig").splitlines()]
     prefixes = tuple(re.split(r"[/\\]", line)[-1] for line in lines if line and not line.startswith("#"))
-    chosen = [path for path in files if path.name.startswith(prefixes)]
-    names = [path.name for path in chosen]
     if not prefixes:
         raise UsctError(f"{split} is empty. It should hold one file-name prefix a line.")
-    for prefix in prefixes:
-        if not prefix or not any(name.startswith(prefix) for name in names):
+    # A number is matched whole: prostate_1 does not take prostate_10.
+    patterns = {prefix: re.escape(prefix) + (r"(?!\d)" if prefix[-1:].isdigit() else "") for prefix in prefixes}
+    anyone = re.compile("|".join(patterns.values()))
+    chosen = [path for path in files if anyone.match(path.name)]
+    names = "\n".join(path.name for path in chosen)
+    for prefix, pattern in patterns.items():
+        if not prefix or not re.search(f"^{pattern}", names, re.MULTILINE):
             raise UsctError(f"{split} lists {prefix!r}, which begins no file's name. Mend the list or fetch the file.")
     return chosen

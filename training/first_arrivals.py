@@ -23,12 +23,13 @@ PEAK_LAG_PERIODS = 0.25  # Spreading in two dimensions, then the filter, put a p
 def check(dataset: Dataset) -> None:
     """Refuse data that the runtime would mostly reject as processed, or as contradicting the geometry."""
     geometry, sample = dataset.geometry, dataset.spread(FRAMES)
-    meter, arrivals = metering(geometry), consistency.ArrivalCheck(geometry)
-    faults = []
+    meter, frame_check = metering(geometry), consistency.FrameCheck(geometry)
+    faults, picks_us = [], []
     for index, name in enumerate(sample.samples):
         frame = sample.finite_frame(index)
+        picks_us.append(_picks_us(frame, geometry))
         readings = {key: value[0].numpy() for key, value in meter(torch.from_numpy(frame)[None])._asdict().items()}
-        if fault := arrivals.fault(frame, readings, assess(readings, geometry, Limits())):
+        if fault := frame_check.fault(frame, readings, assess(readings, geometry, Limits())):
             faults.append((name, fault))
     if 2 * len(faults) >= len(sample):
         name, fault = faults[0]
@@ -37,6 +38,7 @@ def check(dataset: Dataset) -> None:
             f"{len(faults)} of the {len(sample)} frames checked are unusable. "
             f"In {name}, {fault.reason}. Remedy: {remedy}."
         )
+    _require_right_way_up(np.stack(picks_us), [sample[n][1] for n in range(len(sample))], geometry)
 
 
 def fit(dataset: Dataset) -> Geometry:
@@ -47,6 +49,7 @@ def fit(dataset: Dataset) -> Geometry:
     geometry, sample = dataset.geometry, dataset.spread(FRAMES)
     picks_us = np.stack([_picks_us(sample.finite_frame(n), geometry) for n in range(len(sample))])
     maps = [sample[n][1] for n in range(len(sample))]
+    _require_right_way_up(picks_us, maps, geometry)
     source_x, receiver_x, echo_lead_us = _fit_probes(picks_us[:, geometry.echo_paths], maps, geometry)
     placed = {"sources": tuple(source_x.round(2).tolist()), "receivers": tuple(receiver_x.round(2).tolist())}
     try:
@@ -86,12 +89,34 @@ def _picks_us(frame: NDArray[np.float32], geometry: Geometry) -> NDArray[np.floa
     return samples / geometry.rate_mhz - PEAK_LAG_PERIODS / geometry.pulse_mhz
 
 
+def _surface_slowness(maps: list[NDArray[np.float32]], geometry: Geometry) -> NDArray[np.float64]:
+    """(frame, probe, column), in us a mm."""
+    rows = [0 if probe == geometry.top_probe else -1 for probe in geometry.probes]
+    return 1e3 / np.stack(maps)[:, rows].astype(float)
+
+
+def _require_right_way_up(picks_us: NDArray[np.float64], maps: list[NDArray[np.float32]], geometry: Geometry) -> None:
+    """The direct wave runs along each probe at the speed of the map's row that the probe lies on."""
+    x_mm, direct_us = geometry.receiver_x_mm, picks_us[:, geometry.echo_paths]
+    step = max(1, round(geometry.wavelength_mm / np.diff(x_mm).mean()))
+    middle_mm = (x_mm[step:] + x_mm[:-step]) / 2
+    measured = abs(direct_us[..., step:] - direct_us[..., :-step]) / (x_mm[step:] - x_mm[:-step])
+    apart = abs(middle_mm - x_mm[np.nan_to_num(direct_us, nan=np.inf).argmin(3)][..., None]) / geometry.wavelength_mm
+    near = (apart > 1.5) & (apart < 6) & np.isfinite(measured)
+    true = _surface_slowness(maps, geometry)[:, :, None, np.round(middle_mm / geometry.pixel_mm).astype(int)]
+    as_given, turned = (abs(measured - slowness)[near].clip(max=0.1).sum() for slowness in (true, true[:, ::-1]))
+    if turned < 0.6 * as_given:
+        raise UsctError(
+            f"The direct waves say that the {geometry.top_probe} probe lies on the maps' last row, not their first. "
+            "Reverse the maps' rows, or change top_probe in the geometry."
+        )
+
+
 def _fit_probes(
     picks_us: NDArray[np.float64], maps: list[NDArray[np.float32]], geometry: Geometry
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], float]:
     """From (frame, probe, source, receiver) direct waves to source and receiver positions, and the pulse's lead."""
-    rows = [0 if probe == geometry.top_probe else -1 for probe in geometry.probes]
-    slowness = 1e3 / np.stack(maps)[:, rows].astype(float)
+    slowness = _surface_slowness(maps, geometry)
     along_us = np.cumsum(slowness, 2) * geometry.pixel_mm - slowness * geometry.pixel_mm / 2
     columns_mm = np.arange(geometry.columns) * geometry.pixel_mm
     # Each source lies under the apex of its arrivals. Further out, waves dive through faster tissue.

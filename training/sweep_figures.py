@@ -37,7 +37,7 @@ def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
             major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=ScalarFormatter(), minor_formatter=NullFormatter()
         )
     else:
-        grid[0, 0].set_ylim(bottom=0)
+        grid[0, 0].set_ylim(0, 1.1 * max(values))
     if len(errors) > 1:
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=len(errors))
     return figure

@@ -84,7 +84,7 @@ class Trainer:
         self.objective: torch.nn.Module = Objective(network, half if schedule.mixed_precision else None).train()
         if distributed.is_initialized():
             self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
-            self.objective = torch.nn.parallel.DistributedDataParallel(self.objective, broadcast_buffers=False)
+            self.objective = torch.nn.parallel.DistributedDataParallel(self.objective)
         elif cuda:
             self._capture()
         groups = [
