@@ -5,9 +5,13 @@ import pytest
 import torch
 from scipy.stats import pearsonr
 from skimage.metrics import structural_similarity
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from usct_edge.runtime.bundled import SAMPLE
-from usct_edge.training.faults import Faults, inflict, place
+from usct_edge.training.batches import Batches
+from usct_edge.training.dataset import open_dataset
+from usct_edge.training.evaluation import EXAMPLES, sweep
+from usct_edge.training.faults import CLEAN, Faults, inflict, place
 from usct_edge.training.metrics import Scores
 
 
@@ -69,3 +73,16 @@ def test_eval_reports_the_engines_own_error_and_findings(cli, engine, sample, tm
     assert "S4 moderate" in table and all(
         (tmp_path / name).stat().st_size > 5000 for name in ("curves.png", "maps.png")
     )
+
+
+def test_a_sweep_keeps_only_its_example_maps(small, small_data):
+    given = []
+
+    def predict(case, frames, damage):
+        assert sum(not storage.expired() for storage in given) <= EXAMPLES + 1
+        sos = torch.full((1, 65, 41), 1500.0)
+        given.append(StorageWeakRef(sos.untyped_storage()))
+        return sos
+
+    swept = sweep(predict, Batches(open_dataset(small_data, small), torch.device("cpu")), {CLEAN: Faults()})
+    assert len(given) == 12 and len(swept.examples[CLEAN]) == len(swept.truth) == EXAMPLES

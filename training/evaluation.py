@@ -31,23 +31,25 @@ class Sweep:
 def sweep(predict: Predictor, data: Batches, cases: dict[Case, Faults], seed: int = 0, batch: int = 1) -> Sweep:
     """A frame's faults depend only on the seed and its position, so every model meets the same ones."""
     geometry = data.dataset.geometry
-    rows, examples, truth = defaultdict(list), defaultdict(list), []
+    rows: dict[Case, list[list[float]]] = defaultdict(list)
+    examples: dict[Case, list[NDArray[np.float32]]] = defaultdict(list)
+    truth = []
     with tqdm(desc="Evaluating", total=len(data), unit="frame", leave=False, disable=None) as bar:
         for number, (frames, maps) in enumerate(data.in_order(batch)):
             first = number * batch
-            keep = slice(max(0, EXAMPLES - first))
-            truth.append(maps[keep].cpu().numpy())
+            shown = range(min(len(frames), EXAMPLES - first))
+            truth += [maps[n].cpu().numpy() for n in shown]
             for case, faults in cases.items():
                 streams = [np.random.default_rng([seed, first + n]) for n in range(len(frames))]
                 damage = [place(faults, geometry, rng) for rng in streams]
                 predicted = predict(case, inflict(frames, damage, geometry, int(streams[0].integers(2**62))), damage)
-                rows[case].append(per_map(predicted, maps).cpu())
-                examples[case].append(predicted[keep].cpu().numpy())
+                rows[case] += per_map(predicted, maps)
+                examples[case] += [predicted[n].cpu().numpy() for n in shown]
             bar.update(len(frames))
     return Sweep(
         {case: Scores.mean(parts) for case, parts in rows.items()},
-        {case: np.concatenate(parts) for case, parts in examples.items()},
-        np.concatenate(truth),
+        {case: np.stack(parts) for case, parts in examples.items()},
+        np.stack(truth),
     )
 
 

@@ -25,11 +25,11 @@ class Scores:
     @classmethod
     def over(cls, batches: Iterable[tuple[Tensor, Tensor]]) -> "Scores":
         """From pairs of predicted and true maps, each (batch, rows, columns)."""
-        return cls.mean([per_map(*batch) for batch in batches])
+        return cls.mean([row for batch in batches for row in per_map(*batch)])
 
     @classmethod
-    def mean(cls, rows: list[Tensor]) -> "Scores":
-        mae, soft_mae, mse, ssim, pcc, flat = torch.cat(rows).mean(0).tolist()
+    def mean(cls, rows: list[list[float]]) -> "Scores":
+        mae, soft_mae, mse, ssim, pcc, flat = torch.tensor(rows, dtype=torch.float64).mean(0).tolist()
         return cls(mae, soft_mae, math.sqrt(mse), ssim, pcc, flat)
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ class Scores:
         )
 
 
-def per_map(predicted: Tensor, truth: Tensor) -> Tensor:
+def per_map(predicted: Tensor, truth: Tensor) -> list[list[float]]:
     """(batch, 6): the fields of Scores, but with the mean squared error."""
     predicted, truth = predicted.double(), truth.double()
     error, soft = (predicted - truth).flatten(1), (truth < SOFT_TISSUE_BELOW_M_S).flatten(1)
@@ -52,7 +52,8 @@ def per_map(predicted: Tensor, truth: Tensor) -> Tensor:
         F.cosine_similarity(centred[0], centred[1]),
         (speeds - speeds.nanmedian(1, keepdim=True).values).abs().nanmean(1).nan_to_num(),
     ]
-    return torch.stack(columns, 1)
+    # Plain numbers: small tensors kept between large ones fragment the heap by gigabytes over a long run.
+    return torch.stack(columns, 1).tolist()
 
 
 def ssim_map(predicted: Tensor, truth: Tensor) -> Tensor:

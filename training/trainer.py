@@ -97,13 +97,14 @@ class Trainer:
 
     def fit(self, validation: Batches, state: Path | None = None) -> Scores:
         """Train to the end of the schedule, saving to `state` on the way. Returns the final validation scores."""
-        done, saved_s, losses = self._share_done(), self.progress.seconds, []
+        done, saved_s = self._share_done(), self.progress.seconds
+        loss_sum, summed_from = torch.zeros((), device=self.data.device), self.progress.step
         batches = self.data.take(map(self._indices, count(self.progress.step)))
         style = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(desc="Training", total=1.0, initial=done, bar_format=style, disable=self.rank > 0 or None) as bar:
             while done < 1:
                 began = time.perf_counter()
-                losses.append(self._step(*next(batches), done))
+                loss_sum += self._step(*next(batches), done)
                 self.progress.step += 1
                 self.progress.seconds += time.perf_counter() - began
                 done = self._share_done()
@@ -112,7 +113,8 @@ class Trainer:
                 report = int(done * self.schedule.reports) > self.progress.reports
                 if not report and self.progress.seconds - saved_s < SAVE_EVERY_S:
                     continue
-                loss, losses = float(torch.stack(losses).nanmean()), []
+                loss, summed_from = float(loss_sum) / (self.progress.step - summed_from), self.progress.step
+                loss_sum.zero_()
                 if not all(weights.isfinite().all() for weights in self.network.parameters()):
                     raise DivergedError(f"Training diverged by step {self.progress.step}. Lower --learning-rate.")
                 self.progress.reports = int(done * self.schedule.reports)
@@ -171,7 +173,7 @@ class Trainer:
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return loss.detach().clone()  # A graph writes every step's loss to one place.
+        return loss.detach()
 
     def _indices(self, step: int) -> list[int]:
         first = (step * self.ranks + self.rank) * self.schedule.batch
