@@ -5,7 +5,7 @@ INSTALL := $(PIP) --constraint constraints.txt
 ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
 EXTRAS := train,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
 
-.PHONY: demo test lint model sample
+.PHONY: demo test lint model sample denoiser iq-sample
 
 demo: .venv/runtime.ready
 	$(BIN)/usct-edge demo
@@ -48,3 +48,16 @@ sample: .venv/development.ready
 	$(BIN)/python -c "import numpy as np; \
 	x, sos = (np.load(f'build/sample/{kind}/pelvis_7_000001_{kind}.npy').squeeze().astype('f4') for kind in ('data', 'sos')); \
 	np.savez_compressed('runtime/bundled/sample.npz', waveforms=(x / abs(x).max() * 32000 + np.random.default_rng(0).normal(0, 0.5, x.shape)).round().astype('i2'), sos=sos.round().astype('i2'))"
+
+# The recipe of the weights that every edge denoiser starts from.
+denoiser: .venv/development.ready
+	$(BIN)/usct-edge train a2a-start --scanners 300 --size 192 --minutes 20 --batch 8 --output runtime/bundled/a2a.pt --overwrite
+	$(BIN)/usct-edge export onnx a2a --retrace --output runtime/bundled/a2a.onnx --overwrite
+
+# The bundled IQ, from PyMUST, which had no part in those weights. It is stored as 16-bit I and Q.
+iq-sample: .venv/development.ready
+	$(BIN)/usct-edge simulate sau --scene lesions --size 144 --seed 7 --output build/iq.npz --overwrite
+	$(BIN)/python -c "import numpy as np; scene = dict(np.load('build/iq.npz')); scale = 100 / scene['iq'].std(); \
+	pairs = lambda iq: (np.stack([iq.real, iq.imag], -1) * scale).round().astype('i2'); \
+	scene.update(iq=pairs(scene['iq']), clean_compound=pairs(scene.pop('clean').mean(0))); \
+	np.savez_compressed('runtime/bundled/iq.npz', **scene)"

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter1d
 
-from usct_edge.runtime.frames import by_path, open_frames
 from usct_edge.runtime.geometry import Geometry
-from usct_edge.training.dataset import read_map
-from usct_edge.training.models.blocks import SMOOTHING_PERIODS
-from usct_edge.training.solver import FIDELITIES, simulate
+from usct_edge.runtime.mux.frames import by_path, open_frames
+from usct_edge.training.mux.dataset import read_map
+from usct_edge.training.mux.models.blocks import SMOOTHING_PERIODS
+from usct_edge.training.mux.solver import FIDELITIES, simulate
 
 
 def errors(frame, reference, geometry):

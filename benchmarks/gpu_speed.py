@@ -7,10 +7,10 @@ import rivals
 import torch
 
 from usct_edge.runtime.geometry import Geometry
-from usct_edge.runtime.selftest import synthetic_frame
+from usct_edge.runtime.mux.synthetic import synthetic_frame
 from usct_edge.runtime.timing import Timing, seconds_each
-from usct_edge.training.models.edge import EdgeMux
-from usct_edge.training.models.paper import PaperMux
+from usct_edge.training.mux.models.edge import EdgeMux
+from usct_edge.training.mux.models.paper import PaperMux
 
 NETWORKS = {
     "edge, with readings": EdgeMux,

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S, Geometry
-from usct_edge.training.faults import Faults
-from usct_edge.training.models.base import Network
-from usct_edge.training.models.paper import PaperMux
+from usct_edge.training.mux.faults import Faults
+from usct_edge.training.mux.models.base import Network
+from usct_edge.training.mux.models.paper import PaperMux
 
 HALF_RANGE_M_S = (FASTEST_M_S - SLOWEST_M_S) / 2
 

@@ -17,16 +17,16 @@ import rivals
 import torch
 
 from usct_edge.runtime.files import write_whole
-from usct_edge.training.batches import Batches
-from usct_edge.training.dataset import open_dataset
 from usct_edge.training.devices import choose_device
-from usct_edge.training.evaluation import sweep
-from usct_edge.training.faults import chosen_scenarios, everyday_faults
-from usct_edge.training.models.edge import EdgeMux
-from usct_edge.training.models.paper import PaperMux
-from usct_edge.training.simulation import geometry_of
-from usct_edge.training.sweep_figures import curves
-from usct_edge.training.trainer import DivergedError, Schedule, Trainer
+from usct_edge.training.mux.batches import Batches
+from usct_edge.training.mux.dataset import open_dataset
+from usct_edge.training.mux.evaluation import sweep
+from usct_edge.training.mux.faults import chosen_scenarios, everyday_faults
+from usct_edge.training.mux.models.edge import EdgeMux
+from usct_edge.training.mux.models.paper import PaperMux
+from usct_edge.training.mux.simulation import geometry_of
+from usct_edge.training.mux.sweep_figures import curves
+from usct_edge.training.mux.trainer import DivergedError, Schedule, Trainer
 
 NETWORKS = {
     "edge": EdgeMux,

@@ -18,7 +18,6 @@ from usct_edge.export.to_onnx import trace
 from usct_edge.runtime import load
 from usct_edge.runtime.backends.session import open_session
 from usct_edge.runtime.bundled import SAMPLE, model_path
-from usct_edge.runtime.manifest import INPUT_NAME
 from usct_edge.runtime.timing import Timing, cold_pool, seconds_each
 from usct_edge.training.reference import TorchBackend
 
@@ -26,8 +25,8 @@ OURS = "edge: engine(frame), with checks and health"
 
 
 def on_onnx_runtime(module, example):
-    session = open_session(trace(module.eval(), example, ["sos"]).SerializeToString())
-    return lambda frame: session.run(None, {INPUT_NAME: frame.reshape(example.shape)})
+    session = open_session(trace(module.eval(), example, "frame", ["sos"]).SerializeToString())
+    return lambda frame: session.run(None, {"frame": frame.reshape(example.shape)})
 
 
 def with_numpy_preprocessing(run):

@@ -1,36 +1,40 @@
-"""Checkpoint to ONNX: one file with preprocessing, element readings and manifest inside."""
+"""Checkpoint to ONNX: one file with preprocessing, readings and manifest inside."""
 
+import copy
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import onnx
-import onnxscript.optimizer
 import torch
-from onnxscript import ir
 
-from usct_edge.export.equivalence import require_equivalence
+from usct_edge.export.equivalence import Difference, require_equivalence
 from usct_edge.runtime import manifest, selftest
 from usct_edge.runtime.backends.onnx import OnnxBackend
+from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.files import whole
+from usct_edge.runtime.loading import ENGINES
 from usct_edge.training.reference import TorchBackend
+
+if TYPE_CHECKING:
+    from onnxscript import ir
 
 OPSET, IR_VERSION = 18, 8  # within what TensorRT 10.3 parses
 LARGEST_FOLDED = 1 << 24  # elements
 
 
-def export_onnx(checkpoint_path: Path, output: Path) -> float:
-    """Write `output` only if ONNX Runtime agrees with PyTorch on it. Returns the largest difference in m/s."""
+def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> Difference:
+    """Write `output` only if ONNX Runtime agrees with PyTorch on it."""
     reference = TorchBackend(checkpoint_path)
-    geometry = reference.manifest.geometry
-    frame = selftest.synthetic_frame(geometry)
+    frame = ENGINES[type(reference.manifest)].test_frame(reference.manifest)
     with _one_thread():
         answer = reference.run(frame)
-    model = trace(reference.module, torch.from_numpy(frame).flatten(0, 1), list(answer))
+    model = _graph(reference, torch.from_numpy(frame), list(answer), retrace)
     provenance = reference.manifest.provenance | {
         "checkpoint_sha256": reference.digest,
         "exported_with": {package: version(package) for package in ("usct-edge", "torch", "onnxscript")},
@@ -40,18 +44,52 @@ def export_onnx(checkpoint_path: Path, output: Path) -> float:
     onnx.checker.check_model(model, full_check=True)
     with whole(output) as partial:
         partial.write_bytes(model.SerializeToString(deterministic=True))
-        return require_equivalence(reference.run, OnnxBackend(partial, "cpu").run, geometry)
+        return require_equivalence(reference.run, OnnxBackend(partial, "cpu").run, reference.manifest)
 
 
-def trace(module: torch.nn.Module, example: torch.Tensor, outputs: list[str]) -> onnx.ModelProto:
-    """A static graph with everything constant folded, and nothing in it that tells where it was made."""
+def _graph(reference: TorchBackend, frame: torch.Tensor, outputs: list[str], retrace: bool) -> onnx.ModelProto:
+    described, name = reference.manifest, reference.manifest.input_name
+    if isinstance(described, manifest.MuxManifest):
+        return trace(reference.module, frame.flatten(0, 1), name, outputs)
+    if described.preset != "edge":
+        return trace(reference.module, frame, name, outputs, ("rows", "columns"), 1)
+    # Every `edge` denoiser has the same graph, and tracing one of free shape takes ten times as long as a fit.
+    if retrace:
+        stand_in = copy.deepcopy(reference.module)
+        for number, weights in enumerate(stand_in.parameters()):  # all different, so that none are merged or dropped
+            weights.data = torch.rand(weights.shape, generator=torch.Generator().manual_seed(number))
+        model = trace(stand_in, frame, name, outputs, ("apertures", "rows", "columns"))
+    else:
+        model = onnx.load(model_path("a2a", ".onnx"))
+    initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+    for key, weights in reference.module.named_parameters():
+        initializers[key].CopyFrom(onnx.numpy_helper.from_array(weights.detach().numpy(), key))
+    return model
+
+
+def trace(
+    module: torch.nn.Module,
+    example: torch.Tensor,
+    name: str,
+    outputs: list[str],
+    free: Sequence[str] = (),
+    first: int = 0,
+) -> onnx.ModelProto:
+    """A graph with everything constant folded, and nothing in it that tells where it was made.
+
+    The input's axes from the `first` on are of any size, as far as `free` names them.
+    """
+    import onnxscript.optimizer
+    from onnxscript import ir
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own internals
         program = torch.onnx.export(
             module,
             (example,),
-            input_names=[manifest.INPUT_NAME],
+            input_names=[name],
+            dynamic_shapes=(dict(enumerate(free, first)),) if free else None,
             output_names=outputs,
             opset_version=OPSET,
             verbose=False,
@@ -70,8 +108,10 @@ def trace(module: torch.nn.Module, example: torch.Tensor, outputs: list[str]) ->
     return model
 
 
-def _narrow_indices(graph: ir.Graph) -> None:
+def _narrow_indices(graph: "ir.Graph") -> None:
     """The exporter widens indices to 64 bits, which doubles the largest table in the file."""
+    from onnxscript import ir
+
     for value in graph.initializers.values():
         if value.const_value is not None and all(use.node.op_type == "Gather" and use.idx == 1 for use in value.uses()):
             value.const_value = ir.tensor(value.const_value.numpy().astype("int32"), name=value.name)

@@ -1,19 +1,30 @@
 """ONNX to a TensorRT plan. The network is strongly typed, so precision is the ONNX file's, in every version."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from usct_edge.export.equivalence import require_equivalence
+from usct_edge.export.equivalence import Difference, require_equivalence
 from usct_edge.runtime import gpu
+from usct_edge.runtime.a2a.checks import shape_fault
+from usct_edge.runtime.a2a.limits import FEWEST_APERTURES, MOST_APERTURES
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.backends.tensorrt import TensorRtBackend
 from usct_edge.runtime.backends.tensorrt_package import Package, builder_package, logger
-from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import whole, write_whole
-from usct_edge.runtime.manifest import FORMAT_VERSION, PlanManifest, plan_manifest_path, sha256
+from usct_edge.runtime.loading import engine_on
+from usct_edge.runtime.manifest import FORMAT_VERSION, A2AManifest, Manifest, PlanManifest, plan_manifest_path, sha256
+
+USUAL_SIDE = 1024  # pixels, up to which a denoiser's plan takes frames by default
+SMALLEST_PLAN = 7, 64, 64  # what its own tests need
+
+
+class Shapes(NamedTuple):
+    smallest: tuple[int, ...]
+    usual: tuple[int, ...]
+    largest: tuple[int, ...]
 
 
 def export_plan(
@@ -22,26 +33,55 @@ def export_plan(
     package: Package | None = None,
     workspace_mb: int = 1024,
     timing_cache: Path | None = None,
-) -> tuple[PlanManifest, float | None]:
-    """Write a plan and its manifest. With a GPU, also return its largest difference from ONNX Runtime, in m/s."""
+    largest: tuple[int, ...] | None = None,
+) -> tuple[PlanManifest, Difference | None]:
+    """Write a plan and its manifest. With a GPU, also return its difference from ONNX Runtime.
+
+    `largest` is the (N, H, W) up to which a denoiser's plan takes frames.
+    """
     package, trt = builder_package(package)
     here = gpu.find_gpu()
-    with Engine(OnnxBackend(model, "cpu")) as source:
-        plan = build(trt, model.read_bytes(), workspace_mb, timing_cache, for_this_gpu=here is not None)
+    with engine_on(OnnxBackend(model, "cpu")) as source:
+        shapes = _shapes(source.manifest, largest)
+        plan = build(trt, model.read_bytes(), workspace_mb, timing_cache, here is not None, shapes)
         manifest = PlanManifest(
-            FORMAT_VERSION, sha256(plan), source.backend.digest, package, trt.__version__, here, source.manifest
+            FORMAT_VERSION,
+            sha256(plan),
+            source.backend.digest,
+            package,
+            trt.__version__,
+            here,
+            source.manifest,
+            shapes and shapes.largest,
         )
         difference = None
         if here is not None:
-            with Engine(TensorRtBackend(plan, manifest, "the new plan")) as engine:
-                difference = require_equivalence(source.outputs, engine.outputs, source.geometry)
+            with engine_on(TensorRtBackend(plan, manifest, "the new plan")) as engine:
+                difference = require_equivalence(source.outputs, engine.outputs, source.manifest)
     with whole(plan_manifest_path(output)) as beside:
         beside.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
         write_whole(output, plan)
     return manifest, difference
 
 
-def build(trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, for_this_gpu: bool) -> bytes:
+def _shapes(manifest: Manifest, largest: tuple[int, ...] | None) -> Shapes | None:
+    if not isinstance(manifest, A2AManifest):
+        if largest is not None:
+            raise UsctError("--largest is for A2A. A MUX-USCT frame has one shape, so leave it out.")
+        return None
+    largest = largest or (MOST_APERTURES, *(max(USUAL_SIDE, size) for size in manifest.shape[1:]))
+    apertures, height, width = map(max, largest, SMALLEST_PLAN)
+    largest = manifest.apertures or apertures, height, width
+    if fault := shape_fault(largest):
+        raise UsctError(f"--largest {fault}.")
+    return Shapes(
+        (manifest.apertures or FEWEST_APERTURES, 1, 1, 2), (*map(min, manifest.shape, largest), 2), (*largest, 2)
+    )
+
+
+def build(
+    trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, for_this_gpu: bool, shapes: Shapes | None
+) -> bytes:
     log = logger(trt)
     builder = trt.Builder(log)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -51,6 +91,10 @@ def build(trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, 
         raise UsctError(f"TensorRT {trt.__version__} cannot parse the model: {errors}. Run the ONNX file instead.")
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
+    if shapes is not None:
+        profile = builder.create_optimization_profile()
+        profile.set_shape(A2AManifest.input_name, *shapes)
+        config.add_optimization_profile(profile)
     # TF32's ten bits would bury the echoes under the direct wave's rounding.
     config.clear_flag(trt.BuilderFlag.TF32)
     if for_this_gpu and hasattr(trt, "ComputeCapability"):  # TensorRT-RTX otherwise leaves out older GPUs.

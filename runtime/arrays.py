@@ -3,23 +3,27 @@
 import math
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from usct_edge.runtime import matlab
 from usct_edge.runtime.errors import UsctError
 
-LARGEST_FORTRAN_BYTES = 256_000_000
+LARGEST_INTERLEAVED_BYTES = 256_000_000
 
 
 class Array(Protocol):
-    """Indexed by a position on the first axis, or by `...` for everything."""
+    """Indexed by `...`, by a position on the first axis, or by a position or whole slice for every axis."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
 
     def __getitem__(self, index: Any) -> NDArray[Any]: ...
 
@@ -36,9 +40,11 @@ class ZippedArray:
         self.everything: NDArray[Any] | None = None
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
-        if index is ... or self.fortran_order:
-            if self.fortran_order and math.prod(self.shape) * self.dtype.itemsize > LARGEST_FORTRAN_BYTES:
-                raise ValueError("its frames are interleaved (Fortran order); save np.ascontiguousarray(frames)")
+        if isinstance(index, tuple) and all(part == slice(None) for part in index[1:]):
+            index = ... if index[0] == slice(None) else index[0]
+        if not isinstance(index, int | np.integer) or self.fortran_order:
+            if index is not ... and math.prod(self.shape) * self.dtype.itemsize > LARGEST_INTERLEAVED_BYTES:
+                raise ValueError("its frames are interleaved; save np.ascontiguousarray(frames), frames first")
             if self.everything is None:
                 self.stream.seek(0)
                 self.everything = np.lib.format.read_array(self.stream)
@@ -52,7 +58,7 @@ class ZippedArray:
 def _npy(path: Path) -> Iterator[Mapping[str, Array]]:
     with path.open("rb") as stream:
         if stream.read(6) == b"MATLAB":
-            raise UsctError(f"{path} is a MATLAB file despite its name. Load it with SciPy and save it with np.save.")
+            raise UsctError(f"{path} is a MATLAB file despite its name. Rename it to end in .mat.")
     try:
         array = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
@@ -75,9 +81,20 @@ def _hdf5(path: Path) -> Iterator[Mapping[str, Array]]:
     import hdf5plugin  # noqa: F401 - registers Blosc, which zea compresses with
 
     with h5py.File(path, "r") as file:
+        if any("MATLAB_class" in item.attrs for item in file.values() if item):
+            yield matlab.in_hdf5(file)
+            return
         names: list[str] = []
         file.visit(names.append)
-        yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset) and file[name].shape}
+        yield {
+            name: file[name] for name in names if isinstance(file[name], h5py.Dataset) and file[name].shape is not None
+        }
+
+
+def _mat(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+    import h5py
+
+    return _hdf5(path) if h5py.is_hdf5(path) else nullcontext(matlab.in_version_5(path))
 
 
 OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]] = {
@@ -85,6 +102,8 @@ OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]
     ".npz": _npz,
     ".h5": _hdf5,
     ".hdf5": _hdf5,
+    ".uff": _hdf5,
+    ".mat": _mat,
 }
 
 
@@ -102,4 +121,6 @@ def is_array_file(path: Path) -> bool:
 
 
 def describe(arrays: Mapping[str, Array]) -> str:
-    return ", ".join(f"{name} {array.shape}".strip() for name, array in list(arrays.items())[:12]) or "no array"
+    """The largest, as a workspace can hold hundreds."""
+    names = sorted(arrays, key=lambda name: -math.prod(arrays[name].shape))[:12]
+    return ", ".join(f"{name} {arrays[name].shape}".strip() for name in names) or "no array"

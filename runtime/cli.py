@@ -9,17 +9,17 @@ from usct_edge.runtime.errors import CheckError, UsctError, install_command
 
 # name: (package, summary). The command is `command` in usct_edge.<package>.commands.<name>.
 COMMANDS = {
-    "demo": ("runtime", "Run the bundled model on a bundled scan, and draw the result."),
-    "run": ("runtime", "Turn waveforms into speed-of-sound maps."),
+    "demo": ("runtime", "Run the bundled models on bundled scans, and draw the results."),
+    "run": ("runtime", "Turn waveforms into speed-of-sound maps, or denoise IQ."),
     "report": ("runtime", "Print a run's probe health on one page."),
-    "simulate": ("training", "Make phantoms and their waveforms."),
+    "simulate": ("training", "Make phantoms and scenes, with their waveforms or IQ."),
     "train": ("training", "Fit a model."),
-    "eval": ("training", "Score a model, clean and under probe faults."),
+    "eval": ("training", "Score a model: maps under probe faults, or denoised IQ."),
     "export": ("export", "Turn a checkpoint into ONNX, or ONNX into a TensorRT plan."),
     "bench": ("runtime", "Measure an engine's latency, throughput and memory."),
     "doctor": ("runtime", "Say what this machine can run, and how to mend what it cannot."),
 }
-TRAINING_PACKAGES = "torch", "deepwave", "scipy", "onnx", "onnxscript"
+TRAINING_PACKAGES = "torch", "deepwave", "pymust", "onnx", "onnxscript"
 
 
 class Commands(click.Group):
@@ -55,7 +55,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="usct-edge")
 def main() -> None:
-    """Speed-of-sound maps from ultrasound CT waveforms. Research software, not a medical device."""
+    """Speed-of-sound maps and denoised IQ for ultrasound scanners. Research software, not a medical device."""
 
 
 if __name__ == "__main__":

@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from usct_edge.runtime.health import Health
+from typing import Any
 
 
 class UsctError(Exception):
@@ -20,9 +17,9 @@ class CheckError(UsctError):
 class FrameError(UsctError):
     """One frame cannot give a trustworthy result. Other frames are unaffected."""
 
-    def __init__(self, message: str, health: "Health | None" = None) -> None:
+    def __init__(self, message: str, health: Any = None) -> None:
         super().__init__(message)
-        self.health = health  # None if the frame never reached the model
+        self.health = health  # the model's own kind, or None if the frame never reached the model
 
 
 def install_command(extra: str) -> str:

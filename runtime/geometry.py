@@ -107,6 +107,15 @@ class Geometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return [(self.probes.index(path.source), self.probes.index(path.receiver)) for path in self.paths]
 
     @property
+    def fires(self) -> NDArray[np.int_]:
+        """The probe that transmits on each path."""
+        return np.array(self.path_probes)[:, 0]
+
+    @property
+    def listens(self) -> NDArray[np.int_]:
+        return np.array(self.path_probes)[:, 1]
+
+    @property
     def echo_paths(self) -> list[int]:
         """For each probe, the path on which it hears itself."""
         return [self.path_probes.index((probe, probe)) for probe in (0, 1)]

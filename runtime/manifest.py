@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -12,20 +12,33 @@ from usct_edge.runtime.gpu import Gpu
 
 FORMAT_VERSION = 1
 METADATA_KEY = "usct_edge"
-INPUT_NAME = "waveforms"
 
 
 class Versioned(msgspec.Struct):
     format_version: int
 
 
-class Manifest(Versioned):
-    kind: Literal["mux"]
+class ModelManifest(Versioned, tag_field="kind"):
+    input_name: ClassVar[str]
     preset: str
-    geometry: Geometry
     precision: Literal["fp32"]
     provenance: dict[str, Any]
     self_test: dict[str, bytes]  # PyTorch's outputs for the test frame, as `selftest.record` stores them
+
+
+class MuxManifest(ModelManifest, tag="mux"):
+    input_name = "waveforms"
+    geometry: Geometry
+
+
+class A2AManifest(ModelManifest, tag="a2a"):
+    input_name = "iq"
+    probe: str | None
+    shape: tuple[int, int, int]  # (N, H, W) of the frames that it was fitted to
+    apertures: int | None  # the only N that it takes, if there is one
+
+
+Manifest = MuxManifest | A2AManifest
 
 
 class PlanManifest(Versioned):
@@ -35,12 +48,10 @@ class PlanManifest(Versioned):
     tensorrt_version: str
     gpu: Gpu | None  # None where TensorRT-RTX built it with no GPU, for any that it supports
     model: Manifest
+    largest_input: tuple[int, ...] | None = None  # where frames may differ in shape
 
 
-AnyManifest = TypeVar("AnyManifest", bound=Versioned)
-
-
-def decode(text: str | bytes, kind: type[AnyManifest], path: Path) -> AnyManifest:
+def decode(text: str | bytes, kind: Any, path: Path) -> Any:
     version = msgspec.json.decode(text, type=Versioned).format_version
     if version > FORMAT_VERSION:
         raise UsctError(f"{path} was written by a later release (format {version}). Upgrade usct-edge.")

@@ -1,72 +1,83 @@
-"""A map as a PNG, with axes in mm and a colour bar in m/s. The frame is drawn once, and each map pasted into it."""
+"""An image as a PNG, with axes and a colour bar. The surround is drawn once, and each image pasted into it."""
 
-from functools import lru_cache
+import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from usct_edge.runtime.geometry import Geometry
-
-WINDOW_M_S = 1380, 1700  # soft tissue; anything faster is drawn as bone
-SHADES, BONE, INK, PAPER = 253, 253, 254, 255  # palette indices
-# Lightness rises steadily through these, so the map also reads in grey and to colour-blind eyes.
-RAMP = (20, 12, 60), (62, 62, 140), (36, 125, 150), (50, 180, 120), (190, 220, 60), (255, 235, 90)
-BONE_COLOUR = 250, 215, 225
+SHADES, BEYOND, INK, PAPER = 253, 253, 254, 255  # palette indices
 LEFT, TOP, RIGHT, BOTTOM = 64, 34, 104, 76  # margins in pixels
 
 
-def palette() -> NDArray[np.uint8]:
-    shades = [np.interp(np.linspace(0, len(RAMP) - 1, SHADES), range(len(RAMP)), part) for part in np.array(RAMP).T]
-    return np.vstack([np.transpose(shades), BONE_COLOUR, (0, 0, 0), (255, 255, 255)]).round().astype(np.uint8)
+class Axis(NamedTuple):
+    label: str
+    start: float  # at the top or left edge of the picture
+    end: float
+    pixels: int
+
+    def ticks(self, apart: int = 50) -> list[tuple[float, str]]:
+        """Round values at least `apart` pixels from each other: each one's place, and its text."""
+        low, high = sorted((self.start, self.end))
+        step = next(
+            n * 10.0**e for e in range(-6, 12) for n in (1, 2, 5) if n * 10.0**e * self.pixels > apart * (high - low)
+        )
+        values = (n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1))
+        return [((value - self.start) / (self.end - self.start) * (self.pixels - 1), f"{value:g}") for value in values]
 
 
-def write_png(path: Path, sos: NDArray[np.float32], geometry: Geometry) -> None:
-    picture, zoom = _axes(geometry)
-    picture = picture.copy()
-    shade = ((sos - WINDOW_M_S[0]) * (SHADES / (WINDOW_M_S[1] - WINDOW_M_S[0]))).clip(0, BONE).astype(np.uint8)
-    shade = shade.repeat(zoom, 0).repeat(zoom, 1)
-    picture.paste(Image.frombytes("P", shade.shape[::-1], shade.tobytes()), (LEFT, TOP))
-    picture.save(path, "PNG", compress_level=1)
+class Scale(NamedTuple):
+    unit: str
+    low: float
+    high: float
+    colours: NDArray[np.uint8]  # (SHADES, 3), or with one more for anything above `high`
 
 
-@lru_cache(maxsize=4)
-def _axes(geometry: Geometry) -> tuple[Image.Image, int]:
-    zoom = max(1, round(800 / max(geometry.rows, geometry.columns)))
-    width, height = geometry.columns * zoom, geometry.rows * zoom
-    right, bottom, centre = LEFT + width, TOP + height, LEFT + width / 2
-    picture = Image.new("P", (right + RIGHT, bottom + BOTTOM), PAPER)
-    picture.putpalette(palette().tobytes())
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
+class Surround:
+    def __init__(self, down: Axis, across: Axis, scale: Scale, title: str = "") -> None:
+        right, bottom, centre = LEFT + across.pixels, TOP + down.pixels, LEFT + across.pixels / 2
+        bar_bottom = max(bottom, TOP + 160)
+        self.scale, self.picture = scale, Image.new("P", (right + RIGHT, bar_bottom + BOTTOM), PAPER)
+        palette = np.zeros((256, 3), np.uint8)
+        palette[: len(scale.colours)], palette[PAPER] = scale.colours, 255
+        self.picture.putpalette(palette.tobytes())
+        draw, font = ImageDraw.Draw(self.picture), ImageFont.load_default(15)
 
-    def label(x: float, y: float, text: str, anchor: str) -> None:
-        draw.text((x, y), text, INK, font, anchor)
+        def label(x: float, y: float, text: str, anchor: str) -> None:
+            draw.text((x, y), text, INK, font, anchor)
 
-    draw.rectangle((LEFT - 1, TOP - 1, right, bottom), outline=INK)
-    step_mm = next(n * 10.0**e for e in range(-3, 9) for n in (1, 2, 5) if n * 10.0**e * zoom > 50 * geometry.pixel_mm)
-    for mm in np.arange(0, geometry.depth_mm + 1e-6, step_mm):
-        y = TOP + (mm / geometry.pixel_mm + 0.5) * zoom
-        draw.line((LEFT - 6, y, LEFT - 1, y), INK)
-        label(LEFT - 9, y, f"{mm:g}", "rm")
-    for mm in np.arange(0, geometry.width_mm + 1e-6, step_mm):
-        x = LEFT + (mm / geometry.pixel_mm + 0.5) * zoom
-        draw.line((x, bottom, x, bottom + 5), INK)
-        label(x, bottom + 9, f"{mm:g}", "mt")
-    label(6, TOP - 12, "z (mm)", "ls")
-    label(centre, TOP - 12, f"{geometry.top_probe} probe", "ms")
-    label(centre, bottom + 42, "x (mm)", "ms")
-    label(picture.width / 2, picture.height - 10, "Research use only", "ms")
+        draw.rectangle((LEFT - 1, TOP - 1, right, bottom), outline=INK)
+        for y, text in down.ticks():
+            draw.line((LEFT - 6, TOP + y, LEFT - 1, TOP + y), INK)
+            label(LEFT - 9, TOP + y, text, "rm")
+        for x, text in across.ticks():
+            draw.line((LEFT + x, bottom, LEFT + x, bottom + 5), INK)
+            label(LEFT + x, bottom + 9, text, "mt")
+        label(6, TOP - 12, down.label, "ls")
+        label(centre, TOP - 12, title, "ms")
+        label(centre, bottom + 42, across.label, "ms")
+        label(self.picture.width / 2, self.picture.height - 10, "Research use only", "ms")
 
-    bar_left, bar_top = right + 18, TOP + 30
-    draw.rectangle((bar_left, TOP, bar_left + 18, bar_top - 10), BONE, INK)
-    label(bar_left + 27, TOP + 10, f"> {WINDOW_M_S[1]}", "lm")
-    for y in range(bar_top, bottom):
-        draw.line((bar_left, y, bar_left + 18, y), (bottom - 1 - y) * SHADES // (bottom - bar_top))
-    draw.rectangle((bar_left, bar_top - 1, bar_left + 18, bottom), outline=INK)
-    for speed in range(1400, WINDOW_M_S[1] + 1, 50 if height > 250 else 100):
-        y = float(np.interp(speed, WINDOW_M_S, (bottom - 0.5, bar_top - 0.5)))
-        draw.line((bar_left + 18, y, bar_left + 23, y), INK)
-        label(bar_left + 27, y, str(speed), "lm")
-    label(bar_left, TOP - 12, "m/s", "ls")
-    return picture, zoom
+        left, top = right + 18, TOP
+        label(left, TOP - 12, scale.unit, "ls")
+        if len(scale.colours) > SHADES:
+            top += 30
+            draw.rectangle((left, TOP, left + 18, top - 10), BEYOND, INK)
+            label(left + 27, TOP + 10, f"> {scale.high:g}", "lm")
+        for y in range(top, bar_bottom):
+            draw.line((left, y, left + 18, y), (bar_bottom - 1 - y) * SHADES // (bar_bottom - top))
+        draw.rectangle((left, top - 1, left + 18, bar_bottom), outline=INK)
+        for y, text in Axis("", scale.high, scale.low, bar_bottom - top).ticks():
+            draw.line((left + 18, top + y, left + 23, top + y), INK)
+            label(left + 27, top + y, text, "lm")
+
+    def shades(self, values: NDArray[np.float32]) -> NDArray[np.uint8]:
+        _, low, high, colours = self.scale
+        return ((values - low) * (SHADES / (high - low))).clip(0, len(colours) - 1).astype(np.uint8)
+
+    def write(self, path: Path, shades: NDArray[np.uint8], compress_level: int = 1) -> None:
+        picture = self.picture.copy()
+        picture.paste(Image.frombytes("P", shades.shape[::-1], shades.tobytes()), (LEFT, TOP))
+        picture.save(path, "PNG", compress_level=compress_level)

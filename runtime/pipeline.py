@@ -8,18 +8,18 @@ from tqdm import tqdm
 
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.frames import Stack, open_frames
+from usct_edge.runtime.frames import Frames
 from usct_edge.runtime.results import ResultWriter
 
 REASONS_SHOWN = 10  # The log has them all.
 
 
-def process(files: list[Path], key: str | None, engine: Engine, writer: ResultWriter) -> None:
+def process(files: list[Path], key: str | None, axes: str | None, engine: Engine, writer: ResultWriter) -> None:
     with tqdm(total=len(files), unit="frame", leave=False, disable=None) as bar:
         for path in files:
             with ExitStack() as opened:
                 try:
-                    frames = opened.enter_context(open_frames(path, engine.geometry, key))
+                    frames = opened.enter_context(engine.open_frames(path, key, axes))
                 except UsctError as error:
                     _reject(writer, path, None, error)
                     bar.update()
@@ -30,7 +30,7 @@ def process(files: list[Path], key: str | None, engine: Engine, writer: ResultWr
                     bar.update()
 
 
-def _process_frame(frames: Stack, index: int, engine: Engine, writer: ResultWriter) -> None:
+def _process_frame(frames: Frames, index: int, engine: Engine, writer: ResultWriter) -> None:
     try:
         frame = frames[index]
     except UsctError as error:
@@ -39,7 +39,7 @@ def _process_frame(frames: Stack, index: int, engine: Engine, writer: ResultWrit
         result = engine(frame)
     except FrameError as error:  # Any other error is the engine's, and would spoil every frame.
         return _reject(writer, frames.path, index, error)
-    return writer.accept(frames.path, index, result)
+    return writer.accept(frames.path, index, result, frames.grid)
 
 
 def _reject(writer: ResultWriter, path: Path, index: int | None, error: UsctError) -> None:

@@ -3,59 +3,26 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from usct_edge.runtime.engine import Engine, Result
 from usct_edge.runtime.errors import FrameError, UsctError, reading
 from usct_edge.runtime.files import whole, write_whole
-from usct_edge.runtime.geometry import Geometry
-from usct_edge.runtime.limits import Limits
-from usct_edge.runtime.manifest import FORMAT_VERSION, Versioned
+from usct_edge.runtime.loading import ENGINES
+from usct_edge.runtime.manifest import FORMAT_VERSION
 
 LOG, SETTINGS = "frames.jsonl", "run.json"
 LONGEST_STEM_BYTES = 200  # so that a result's name fits wherever its input's did
 
 
-class RunSettings(Versioned):
-    model: str
-    backend: str
-    probe: str | None
-    limits: Limits
-    geometry: Geometry
-
-
-def _npy(path: Path, result: Result, geometry: Geometry) -> None:
-    np.save(path, result.sos)
-
-
-def _png(path: Path, result: Result, geometry: Geometry) -> None:
-    from usct_edge.runtime.pictures import write_png
-
-    write_png(path, result.sos, geometry)
-
-
-def _attention(path: Path, result: Result, geometry: Geometry) -> None:
-    from usct_edge.runtime.figures import write_attention
-
-    write_attention(path, result, geometry)
-
-
-# name: (how its files end, what writes one)
-FORMATS: dict[str, tuple[str, Callable[[Path, Result, Geometry], None]]] = {
-    "npy": (".npy", _npy),
-    "png": (".png", _png),
-    "attention": (".attention.png", _attention),
-}
-
-
 def clear(folder: Path, overwrite: bool) -> None:
     """Refuse a folder with earlier results or, if asked, remove just the files that its log lists."""
-    result = re.compile(rf".*_\d{{6,}}({'|'.join(re.escape(ending) for ending, _ in FORMATS.values())})", re.DOTALL)
+    endings = (re.escape(kind.ending) for engine in ENGINES.values() for kind in engine.formats.values())
+    result = re.compile(rf".*_\d{{6,}}({'|'.join(endings)})", re.DOTALL)
     taken = {path.name for path in folder.glob("*") if path.name in (LOG, SETTINGS) or result.fullmatch(path.name)}
     if taken and not overwrite:
         raise UsctError(
@@ -81,18 +48,21 @@ class ResultWriter:
     def __init__(self, folder: Path, formats: Sequence[str], engine: Engine, probe: str | None = None) -> None:
         self.folder, self.formats, self.engine, self.probe = folder, formats, engine, probe
         self.counts: Counter[str] = Counter()
-        settings = RunSettings(
-            FORMAT_VERSION, engine.backend.digest, engine.backend.name, probe, engine.limits, engine.geometry
-        )
-        write_whole(folder / SETTINGS, msgspec.json.format(msgspec.json.encode(settings)))
+        settings = {
+            "format_version": FORMAT_VERSION,
+            "model": engine.backend.digest,
+            "backend": engine.backend.name,
+            "probe": probe,
+        }
+        write_whole(folder / SETTINGS, msgspec.json.format(msgspec.json.encode(settings | engine.settings)))
         self.log = (folder / LOG).open("w", encoding="utf-8", buffering=1)
 
-    def accept(self, source: Path, index: int, result: Result) -> None:
+    def accept(self, source: Path, index: int, result: Result, grid: Any) -> None:
         stem = source.stem.encode(errors="replace")[:LONGEST_STEM_BYTES].decode(errors="ignore")
-        files = {name: f"{stem}_{self.counts.total():06}{FORMATS[name][0]}" for name in self.formats}
+        files = {name: f"{stem}_{self.counts.total():06}{self.engine.formats[name].ending}" for name in self.formats}
         for name, file in files.items():
             with whole(self.folder / file) as partial:
-                FORMATS[name][1](partial, result, self.engine.geometry)
+                self.engine.formats[name].write(partial, result, grid)
         details = {"latency_ms": round(result.latency_ms, 2), "files": files, "health": result.health.as_json()}
         self._log(source, index, "ok", details)
         self.counts[result.health.verdict] += 1

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 POOL_BYTES = 200_000_000  # several times the largest cache that one core can reach
+MOST_POOLED = 2000
 WARM_UP = 5
 
 
@@ -29,7 +30,7 @@ class Timing:
 
 def cold_pool(frame: Callable[[int], NDArray[Any]]) -> list[NDArray[Any]]:
     """Copies of frames 0, 1, 2... in memory, enough that each has left the cache before its next turn."""
-    return [np.array(frame(n)) for n in range(1 + POOL_BYTES // frame(0).nbytes)]
+    return [np.array(frame(n)) for n in range(min(MOST_POOLED, 1 + POOL_BYTES // frame(0).nbytes))]
 
 
 def seconds_each(call: Callable[[NDArray[Any]], object], pool: Sequence[NDArray[Any]], count: int) -> list[float]:

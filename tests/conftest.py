@@ -1,9 +1,11 @@
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from iq_scenes import scene
 
 from usct_edge.runtime import load
 from usct_edge.runtime.bundled import SAMPLE
@@ -87,3 +89,20 @@ def sample(engine):
         frame = arrays["waveforms"].reshape(engine.geometry.frame_shape).astype(np.float32)
         frame.flags.writeable = False
         return frame, arrays["sos"].astype(np.float32)
+
+
+@pytest.fixture(scope="session", params=["edge", "paper"])
+def denoiser_checkpoint(request, cli, tmp_path_factory):
+    """Each preset, fitted to one frame: `edge` in full, and `paper` for a few steps."""
+    folder = tmp_path_factory.mktemp(f"a2a-{request.param}")
+    np.save(folder / "iq.npy", scene()[0])
+    options = "--preset", request.param, "--probe", "P4", *["--keep-anyway"] * (request.param == "paper")
+    with patch("usct_edge.training.a2a.paper_fit.MOST_STEPS", 4):
+        cli("train", "a2a", "--input", folder / "iq.npy", "--output", folder / "a2a.pt", *options)
+    return folder / "a2a.pt"
+
+
+@pytest.fixture(scope="session")
+def denoiser_onnx(cli, denoiser_checkpoint):
+    cli("export", "onnx", denoiser_checkpoint, "--output", denoiser_checkpoint.with_suffix(".onnx"))
+    return denoiser_checkpoint.with_suffix(".onnx")

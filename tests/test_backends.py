@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import doubles
 import numpy as np
 import pytest
+from iq_scenes import scene
 
 from usct_edge.export.equivalence import require_equivalence
 from usct_edge.export.to_tensorrt import export_plan
 from usct_edge.runtime import FrameError, UsctError, load
+from usct_edge.runtime.a2a.checks import as_pairs
 from usct_edge.runtime.backends import cuda
 from usct_edge.runtime.backends.tensorrt_package import installed_packages
 from usct_edge.runtime.bundled import model_path
@@ -59,7 +61,7 @@ def opened(open_engine, onnx_file):
 def test_outputs_match_pytorch(opened, checkpoint, small_frame):
     reference = TorchBackend(checkpoint)
     assert not mismatches(reference.run(small_frame), opened.outputs(small_frame))
-    assert require_equivalence(reference.run, opened.outputs, opened.geometry) < 1
+    assert require_equivalence(reference.run, opened.outputs, opened.manifest).largest < 1
 
 
 def test_the_bundled_model_matches_pytorch(open_engine, sample):
@@ -94,3 +96,12 @@ def test_threads_each_get_their_own_answer(opened, small_frame):
     expected = [opened(frame).sos for frame in frames[:2]] * 4
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_allclose([result.sos for result in pool.map(opened, frames)], expected, atol=0.01)
+
+
+def test_a_denoiser_matches_pytorch_at_any_shape(open_engine, denoiser_checkpoint, denoiser_onnx):
+    reference = TorchBackend(denoiser_checkpoint)
+    with open_engine(denoiser_onnx) as engine:
+        assert require_equivalence(reference.run, engine.outputs, engine.manifest).largest < 0.2
+        for apertures, shape in ((2, (128, 144)), (5, (67, 31)), (8, (20, 21))):
+            frame = as_pairs(scene(engine.manifest.apertures or apertures, shape=shape)[0])
+            assert not mismatches(reference.run(frame), engine.outputs(frame))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from usct_edge.runtime import FrameError, UsctError, load
 from usct_edge.runtime.gpu import find_gpu
-from usct_edge.runtime.selftest import synthetic_frame
+from usct_edge.runtime.mux.synthetic import synthetic_frame
 
 
 def test_the_map_is_far_nearer_the_truth_than_any_constant(engine, sample):

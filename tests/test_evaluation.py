@@ -8,11 +8,11 @@ from skimage.metrics import structural_similarity
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from usct_edge.runtime.bundled import SAMPLE
-from usct_edge.training.batches import Batches
-from usct_edge.training.dataset import open_dataset
-from usct_edge.training.evaluation import EXAMPLES, sweep
-from usct_edge.training.faults import CLEAN, Faults, inflict, place
-from usct_edge.training.metrics import Scores
+from usct_edge.training.mux.batches import Batches
+from usct_edge.training.mux.dataset import open_dataset
+from usct_edge.training.mux.evaluation import EXAMPLES, sweep
+from usct_edge.training.mux.faults import CLEAN, Faults, inflict, place
+from usct_edge.training.mux.metrics import Scores
 
 
 def test_metrics_match_independent_implementations():

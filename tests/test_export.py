@@ -17,8 +17,8 @@ from usct_edge.runtime.bundled import FOLDER, model_path
 from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.gpu import find_gpu
 from usct_edge.runtime.manifest import sha256
-from usct_edge.training.checkpoint import Checkpoint, load_checkpoint
-from usct_edge.training.models.paper import PaperMux
+from usct_edge.training.checkpoint import MuxCheckpoint, load_checkpoint
+from usct_edge.training.mux.models.paper import PaperMux
 
 edge_only = pytest.mark.parametrize("checkpoint", ["edge"], indirect=True)
 
@@ -68,7 +68,7 @@ def test_tensorrt_rtx_builds_a_real_plan_at_full_size(preset, cli, tmp_path):
         pytest.skip("a compile check, for TensorRT-RTX with no GPU; test_backends.py builds and runs on a GPU")
     model = model_path("mux", ".onnx")
     if preset == "paper":
-        Checkpoint("paper", PaperMux(Geometry()), {}).save(tmp_path / "paper.pt")
+        MuxCheckpoint("paper", PaperMux(Geometry()), {}).save(tmp_path / "paper.pt")
         cli("export", "onnx", tmp_path / "paper.pt", "--output", model := tmp_path / "paper.onnx")
     plan = tmp_path / "mux.plan"
     options = "--package", "tensorrt_rtx", "--timing-cache", tmp_path / "cache", "--json"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from usct_edge.runtime import FrameError, Limits, UsctError, load
-from usct_edge.runtime.health import assess, longest_run
-from usct_edge.training.faults import Faults, inflict, place
+from usct_edge.runtime.mux.health import assess, longest_run
+from usct_edge.training.mux.faults import Faults, inflict, place
 
 
 def damaged(frame, geometry, faults, seed=0):

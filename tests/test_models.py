@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from scipy.ndimage import gaussian_filter1d
 
 from usct_edge.runtime.geometry import Geometry
-from usct_edge.runtime.selftest import synthetic_frame
-from usct_edge.training.models import unet
-from usct_edge.training.models.edge import EdgeMux
-from usct_edge.training.models.paper import PaperMux
+from usct_edge.runtime.mux.synthetic import synthetic_frame
+from usct_edge.training.mux.models import unet
+from usct_edge.training.mux.models.edge import EdgeMux
+from usct_edge.training.mux.models.paper import PaperMux
 
 
 @pytest.fixture(scope="module")

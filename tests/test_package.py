@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ["runtime", "training", "export"]
 WITHOUT_TRAINING = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "deepwave", "scipy", "onnx", "onnxscript"]))
+sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnx", "onnxscript"]))
 from usct_edge.runtime.cli import main
 main()
 """

@@ -11,8 +11,8 @@ from scipy.special import hankel2
 
 from usct_edge.runtime import UsctError
 from usct_edge.runtime.geometry import Geometry, read_geometry
-from usct_edge.training.phantoms import pelvis
-from usct_edge.training.solver import FIDELITIES, simulate
+from usct_edge.training.mux.phantoms import pelvis
+from usct_edge.training.mux.solver import FIDELITIES, simulate
 
 
 def in_band(traces, geometry, axis):

@@ -12,11 +12,11 @@ import torch
 
 from usct_edge.runtime import UsctError
 from usct_edge.runtime.geometry import AcousticPath
-from usct_edge.training import first_arrivals
 from usct_edge.training.checkpoint import load_checkpoint
-from usct_edge.training.dataset import open_dataset, training_sets
-from usct_edge.training.solver import FIDELITIES, simulate
-from usct_edge.training.trainer import Trainer, mirror
+from usct_edge.training.mux import first_arrivals
+from usct_edge.training.mux.dataset import open_dataset, training_sets
+from usct_edge.training.mux.solver import FIDELITIES, simulate
+from usct_edge.training.mux.trainer import Trainer, mirror
 
 
 def weights(path):
@@ -77,7 +77,7 @@ def test_an_interrupted_run_resumes_exactly(cli, small_data, tmp_path, monkeypat
 TWO_PROCESSES = """
 import os, sys, torch
 from usct_edge.runtime.cli import main
-from usct_edge.training.trainer import Trainer
+from usct_edge.training.mux.trainer import Trainer
 
 fit = Trainer.fit
 

@@ -18,6 +18,10 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
 
 
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+
+
 @contextmanager
 def process_group(device: torch.device) -> Iterator[bool]:
     """Join the other processes if torchrun started this one. Yields whether this is the one that writes."""

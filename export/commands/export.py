@@ -1,14 +1,15 @@
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import refuse_existing
 
 if TYPE_CHECKING:
+    from usct_edge.export.equivalence import Difference
     from usct_edge.runtime.backends.tensorrt_package import Package
 
 
@@ -17,39 +18,52 @@ def command() -> None:
     """Turn a checkpoint into ONNX, or ONNX into a TensorRT plan."""
 
 
-def _require_suffix(output: Path, suffix: str) -> None:
-    if output.suffix.lower() != suffix:
-        raise UsctError(f"{output} does not end in {suffix}, by which engines are recognised. Rename the --output.")
+def _shape(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"\s*\d{1,9}(\s*[,x]\s*\d{1,9}){2}\s*", text):
+        raise click.BadParameter("give three whole numbers, such as 8,512,512")
+    return None if text is None else tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _facts(difference: "Difference | None") -> dict[str, Any]:
+    units = {"largest_difference_m_s": "m/s", "largest_difference_db": "dB"}
+    return {key: difference.largest if difference and difference.unit == unit else None for key, unit in units.items()}
 
 
 @command.command()
 @click.argument("checkpoint")
-@click.option("--output", type=options.FILE, required=True, help="The .onnx file to write.")
+@click.option(
+    "--output", type=options.FILE, required=True, callback=options.ending_in(".onnx"), help="The .onnx file to write."
+)
+@click.option("--retrace", is_flag=True, help="Trace an edge denoiser afresh, and do not reuse the bundled graph.")
 @options.overwrite
 @options.as_json
-def onnx(checkpoint: str, output: Path, overwrite: bool, as_json: bool) -> None:
-    """Export CHECKPOINT (a .pt file, or mux), and compare the result with PyTorch. Exits with 1 if they differ."""
+def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json: bool) -> None:
+    """Export CHECKPOINT (a .pt file, mux or a2a), and compare the result with PyTorch. Exits with 1 if they differ."""
     from usct_edge.export.to_onnx import export_onnx
     from usct_edge.runtime.manifest import sha256
 
-    _require_suffix(output, ".onnx")
     refuse_existing(output, overwrite=overwrite)
-    difference = export_onnx(model_path(checkpoint, ".pt"), output)
+    difference = export_onnx(model_path(checkpoint, ".pt"), output, retrace)
     options.report(
         as_json,
-        {"output": output, "sha256": sha256(output.read_bytes()), "largest_difference_m_s": difference},
-        f"Wrote {output}. ONNX Runtime is within {difference:.2g} m/s of PyTorch.",
+        {"output": output, "sha256": sha256(output.read_bytes()), **_facts(difference)},
+        f"Wrote {output}. ONNX Runtime is within {difference} of PyTorch.",
     )
 
 
 @command.command()
 @click.argument("model")
 @click.option(
-    "--output", type=options.FILE, required=True, help="The .plan file to write. Its manifest goes beside it."
+    "--output",
+    type=options.FILE,
+    required=True,
+    callback=options.ending_in(".plan"),
+    help="The .plan file to write. Its manifest goes beside it.",
 )
 @click.option("--workspace-mb", type=click.IntRange(1, 1 << 20), default=1024, help="The GPU scratch memory to allow.")
 @click.option("--timing-cache", type=options.FILE, help="A file that keeps kernel timings, to speed later builds.")
 @click.option("--package", type=click.Choice(["tensorrt", "tensorrt_rtx"]), help="[default: the first one installed]")
+@click.option("--largest", metavar="N,H,W", callback=_shape, help="The largest frame for A2A.  [default: 8,1024,1024]")
 @options.overwrite
 @options.as_json
 def tensorrt(
@@ -58,24 +72,24 @@ def tensorrt(
     workspace_mb: int,
     timing_cache: Path | None,
     package: "Package | None",
+    largest: tuple[int, ...] | None,
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Build a plan from MODEL (an .onnx file, or mux) on the machine that will run it."""
+    """Build a plan from MODEL (an .onnx file, mux or a2a) on the machine that will run it."""
     from usct_edge.export.to_tensorrt import export_plan
     from usct_edge.runtime.backends.tensorrt_package import builder_package
     from usct_edge.runtime.manifest import plan_manifest_path
 
-    _require_suffix(output, ".plan")
     beside = plan_manifest_path(output)
     refuse_existing(output, beside, overwrite=overwrite)
     package, _ = builder_package(package)
     click.echo("Building the plan. On a GPU this can take minutes.", err=True)
-    manifest, difference = export_plan(model_path(model, ".onnx"), output, package, workspace_mb, timing_cache)
+    manifest, difference = export_plan(model_path(model, ".onnx"), output, package, workspace_mb, timing_cache, largest)
     builder = f"{manifest.tensorrt_package} {manifest.tensorrt_version}"
     checked = "It was compiled but not run, as there is no GPU here."
     if difference is not None:
-        checked = f"On {manifest.gpu} it is within {difference:.2g} m/s of ONNX Runtime."
+        checked = f"On {manifest.gpu} it is within {difference} of ONNX Runtime."
     options.report(
         as_json,
         {
@@ -84,7 +98,7 @@ def tensorrt(
             "sha256": manifest.plan_sha256,
             "builder": builder,
             "gpu": manifest.gpu,
-            "largest_difference_m_s": difference,
+            **_facts(difference),
         },
         f"Wrote {output} and {beside} with {builder}. {checked}",
     )

@@ -15,10 +15,14 @@ class Backend(ABC):
     name: str  # what runs the model, and where
     manifest: Manifest
     digest: str  # SHA-256 of the model file
+    input_shape: tuple[int, ...] = (-1,)  # as the graph declares it, with -1 where frames may differ
 
     @abstractmethod
     def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
-        """From (path, source, time, receiver) of any real type to outputs that are the caller's to keep."""
+        """From a frame of any real type to outputs that are the caller's to keep."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def shape_for(self, frame: NDArray[Any]) -> tuple[int, ...]:
+        return frame.shape if -1 in self.input_shape else self.input_shape

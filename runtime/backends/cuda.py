@@ -41,7 +41,7 @@ class Cuda(ABC):
 
     @abstractmethod
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        """The cheapest call that queues the same work as `enqueue`."""
+        """The cheapest call that queues the same work as `enqueue`. It ends the one recorded before."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -27,7 +27,7 @@ class Binding(Cuda):
         call(driver.cuInit, 0)
         self.device = call(driver.cuDeviceGet, 0)
         self.context = call(driver.cuDevicePrimaryCtxRetain, self.device)
-        self.owned = ExitStack()
+        self.owned, self.recorded = ExitStack(), ExitStack()
         try:
             with self.current():
                 self.stream = int(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
@@ -62,20 +62,21 @@ class Binding(Cuda):
         call(driver.cuStreamSynchronize, self.stream)
 
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        self.recorded.close()
         # Thread-local, so that a trainer in another thread may go on using CUDA meanwhile.
         call(driver.cuStreamBeginCapture, self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         try:
             enqueue()
         finally:
             graph = call(driver.cuStreamEndCapture, self.stream)
-            self.owned.callback(call, driver.cuGraphDestroy, graph)
+            self.recorded.callback(call, driver.cuGraphDestroy, graph)
         replay = call(driver.cuGraphInstantiate, graph, 0)
-        self.owned.callback(call, driver.cuGraphExecDestroy, replay)
+        self.recorded.callback(call, driver.cuGraphExecDestroy, replay)
         return lambda: call(driver.cuGraphLaunch, replay, self.stream)
 
     def close(self) -> None:
         try:
-            with self.current():
-                self.owned.close()
+            with self.current(), self.owned:
+                self.recorded.close()
         finally:
             call(driver.cuDevicePrimaryCtxRelease, self.device)

@@ -13,7 +13,7 @@ from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
 from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.session import CUDA_PROVIDER, open_session
 from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.manifest import INPUT_NAME, METADATA_KEY, Manifest, decode, sha256
+from usct_edge.runtime.manifest import METADATA_KEY, Manifest, decode, sha256
 
 CUDA_REMEDY = "Run pip install 'onnxruntime-gpu[cuda,cudnn]', use a TensorRT plan, or pass --device cpu."
 
@@ -41,13 +41,16 @@ class OnnxBackend(Backend):
         self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if on_gpu else 'the CPU'}"
         self.digest = sha256(model)
         self.outputs = [output.name for output in self.session.get_outputs()]
-        self.buffer = np.empty(self.session.get_inputs()[0].shape, np.float32)
+        self.input_shape = tuple(size if isinstance(size, int) else -1 for size in self.session.get_inputs()[0].shape)
+        self.buffer = np.empty(0, np.float32)
 
     def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
         if not (frame.dtype == np.float32 and frame.flags.c_contiguous and frame.flags.aligned):
+            if self.buffer.size != frame.size:
+                self.buffer = np.empty(frame.size, np.float32)
             fill(self.buffer, frame)
-            frame = self.buffer
-        results = self.session.run(self.outputs, {INPUT_NAME: frame.reshape(self.buffer.shape)})
+            frame = self.buffer.reshape(frame.shape)
+        results = self.session.run(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
         return dict(zip(self.outputs, results, strict=True))
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """A TensorRT plan, with buffers allocated once and a frame's whole work replayed as one CUDA graph."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ from usct_edge.runtime.backends import cuda
 from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
 from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.tensorrt_package import import_package, logger
-from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.manifest import INPUT_NAME, PlanManifest, decode, plan_manifest_path, sha256
+from usct_edge.runtime.errors import FrameError, UsctError, reading
+from usct_edge.runtime.manifest import PlanManifest, decode, plan_manifest_path, sha256
 
 REBUILD = "Build it on this machine with: usct-edge export tensorrt"
-RTX_REMEDY = "TensorRT-RTX runs on RTX cards only. For any other GPU, install TensorRT and build the plan with that."
+RTX_HINT = ". TensorRT-RTX runs on RTX cards only: for any other GPU, install TensorRT first."
 
 
 def read_plan(path: Path) -> tuple[bytes, PlanManifest]:
@@ -50,22 +51,32 @@ class TensorRtBackend(Backend):
         self.log = logger(trt)
         self.runtime = self.engine = self.context = None
         self.buffers: dict[str, tuple[NDArray[np.float32], int]] = {}
+        self.views: dict[str, tuple[NDArray[np.float32], int]] = {}  # the parts that a frame of this shape fills
+        self.shape: tuple[int, ...] | None = None
         self.cuda = cuda.open_cuda(binding)
         try:
             with self.cuda.current():
-                self._prepare(trt, plan, label)
+                self._prepare(trt, plan, manifest, label)
         except BaseException:
             self.close()
             raise
 
     def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
-        fill(self.buffers[INPUT_NAME][0], frame)
+        shape = self.shape_for(frame)
+        if any(size > most for size, most in zip(shape, self.largest, strict=True)):
+            raise FrameError(
+                f"The frame's shape is {shape[:3]}, but this plan takes at most {self.largest[:3]}. "
+                "Build it again with a larger --largest."
+            )
         with self.cuda.current():
             try:
+                if shape != self.shape:
+                    self._record(shape)
+                fill(self.views[self.manifest.input_name][0], frame)
                 self.replay()
             finally:
                 self.cuda.synchronize()  # also after a failure, so that no copy outlives this call
-        return {name: host.copy() for name, (host, _) in self.buffers.items() if name != INPUT_NAME}
+        return {name: host.copy() for name, (host, _) in self.views.items() if name != self.manifest.input_name}
 
     def close(self) -> None:
         try:
@@ -76,32 +87,49 @@ class TensorRtBackend(Backend):
                 self.engine = None
                 self.runtime = None
         finally:
-            self.buffers = {}
+            self.buffers, self.views = {}, {}
             self.cuda.close()
 
-    def _prepare(self, trt: Any, plan: bytes, label: str) -> None:
-        remedy = REBUILD if trt.__name__ != "tensorrt_rtx" else RTX_REMEDY
+    def _prepare(self, trt: Any, plan: bytes, manifest: PlanManifest, label: str) -> None:
+        remedy = REBUILD + (RTX_HINT if manifest.tensorrt_package == "tensorrt_rtx" else "")
         self.runtime = self._checked(trt.Runtime(self.log), "start")
         self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", remedy)
         self.context = self._checked(self.engine.create_execution_context(), f"set up {label}", "Free some GPU memory.")
-        for name in map(self.engine.get_tensor_name, range(self.engine.num_io_tensors)):
+        self.names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
+        for name in self.names:
             is_input = self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
-            shape = tuple(self.engine.get_tensor_shape(name))
-            if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT or is_input != (name == INPUT_NAME):
+            if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT or is_input != (
+                name == self.manifest.input_name
+            ):
                 raise UsctError(f"{label} has a tensor {name} that no usct-edge model has. {REBUILD}")
+        self.input_shape = tuple(self.engine.get_tensor_shape(self.manifest.input_name))
+        self.largest = manifest.largest_input or self.input_shape
+        for name, shape in self._shapes(self.largest).items():
             self.buffers[name] = self.cuda.allocate(shape)
             self._checked(self.context.set_tensor_address(name, self.buffers[name][1]), f"bind {name}")
-        self.buffers[INPUT_NAME][0].fill(0)
-        self._enqueue()  # TensorRT sets itself up on the first call, which a graph must not capture.
+
+    def _shapes(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        assert self.context is not None
+        self._checked(self.context.set_input_shape(self.manifest.input_name, shape), f"take a frame of shape {shape}")
+        return {name: tuple(self.context.get_tensor_shape(name)) for name in self.names}
+
+    def _record(self, shape: tuple[int, ...]) -> None:
+        """A graph holds for one shape, and only until the context is given another."""
+        self.shape = None
+        for name, part in self._shapes(shape).items():
+            host, device = self.buffers[name]
+            self.views[name] = host.ravel()[: math.prod(part)].reshape(part), device
+        self.views[self.manifest.input_name][0].fill(0)
+        self._enqueue()  # TensorRT sets itself up on the first call with a shape, which a graph must not capture.
         self.cuda.synchronize()
-        self.replay = self.cuda.record(self._enqueue)
+        self.replay, self.shape = self.cuda.record(self._enqueue), shape
 
     def _enqueue(self) -> None:
         assert self.context is not None
-        self.cuda.upload(*self.buffers[INPUT_NAME])
+        self.cuda.upload(*self.views[self.manifest.input_name])
         self._checked(self.context.execute_async_v3(self.cuda.stream), "run the plan")
-        for name, buffers in self.buffers.items():
-            if name != INPUT_NAME:
+        for name, buffers in self.views.items():
+            if name != self.manifest.input_name:
                 self.cuda.download(*buffers)
 
     def _checked(self, result: Any, action: str, remedy: str = "Check the GPU with nvidia-smi, then restart.") -> Any:

@@ -1,11 +1,12 @@
-"""The bundled model, as a checkpoint and as ONNX, and a simulated scan to try it on."""
+"""The bundled models, as checkpoints and as ONNX, and simulated scans to try them on."""
 
 from os import PathLike
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
 SAMPLE = FOLDER / "sample.npz"
-NAMES = ("mux",)
+IQ_SAMPLE = FOLDER / "iq.npz"
+NAMES = "mux", "a2a"
 
 
 def model_path(model: str | PathLike[str], suffix: str) -> Path:

@@ -6,29 +6,36 @@ from usct_edge.runtime.commands import options
 
 
 @click.command()
-@click.option("--engine", default="mux", help="A .plan or .onnx file, or mux for the bundled model.")
+@click.option("--engine", default="mux", help=options.ENGINE_HELP)
 @click.option("--input", "source", type=options.FILE, help="Frames to time on.  [default: a synthetic one]")
 @click.option("--frames", type=click.IntRange(1), default=200, help="How many calls to time.")
 @options.device
 @options.key
+@options.axes
 @options.binding
 @options.as_json
 def command(
-    engine: str, source: Path | None, frames: int, device: str, key: str | None, binding: str, as_json: bool
+    engine: str,
+    source: Path | None,
+    frames: int,
+    device: str,
+    key: str | None,
+    axes: str | None,
+    binding: str,
+    as_json: bool,
 ) -> None:
     """Time engine(frame), checks and probe health included, on frames that miss the cache."""
     from dataclasses import asdict
 
-    from usct_edge.runtime import selftest, timing
-    from usct_edge.runtime.engine import load
-    from usct_edge.runtime.frames import open_frames
+    from usct_edge.runtime import timing
+    from usct_edge.runtime.loading import load
 
     with load(engine, device, binding=binding) as loaded:
         if source is None:
-            frame = selftest.synthetic_frame(loaded.geometry)
+            frame = loaded.typical_frame()
             pool = timing.cold_pool(lambda _: frame)
         else:
-            with open_frames(source, loaded.geometry, key) as stack:
+            with loaded.open_frames(source, key, axes) as stack:
                 pool = timing.cold_pool(lambda n: stack[n % len(stack)])
         measured = timing.Timing.of(timing.seconds_each(loaded, pool, frames))
     peak_mb, pool_mb = round(timing.peak_memory_bytes() / 1e6), round(sum(frame.nbytes for frame in pool) / 1e6)
@@ -37,11 +44,12 @@ def command(
         {
             "backend": loaded.backend.name,
             "frames": frames,
+            "frame_shape": pool[0].shape,
             **asdict(measured),
             "peak_memory_mb": peak_mb,
             "input_frames_mb": pool_mb,
         },
-        f"{loaded.backend.name}, {frames} frames\n"
+        f"{loaded.backend.name}, {frames} frames of {pool[0].shape}\n"
         f"latency      p50 {measured.p50_ms} ms, p99 {measured.p99_ms} ms\n"
         f"throughput   {measured.frames_per_s} frames/s\n"
         f"peak memory  {peak_mb} MB on the host, of which {pool_mb} MB are the frames timed on",

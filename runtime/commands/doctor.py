@@ -10,16 +10,22 @@ from usct_edge.runtime.commands import options
 from usct_edge.runtime.errors import UsctError, install_command
 
 
-def _on_cpu() -> str:
-    from usct_edge.runtime.engine import load
+def _self_tests(device: str) -> str:
+    from usct_edge.runtime.bundled import NAMES
+    from usct_edge.runtime.loading import load
 
+    for name in NAMES:
+        (engine := load(name, device)).close()
+    return f"{engine.backend.name} passed the bundled models' self-tests"
+
+
+def _on_cpu() -> str:
     if {"onnxruntime", "onnxruntime-gpu"} <= {package.name for package in metadata.distributions()}:
         raise UsctError(
             "onnxruntime and onnxruntime-gpu have overwritten each other. "
             "Run pip uninstall onnxruntime onnxruntime-gpu, then install usct-edge again."
         )
-    with load("mux", "cpu") as engine:
-        return f"{engine.backend.name} passed the bundled model's self-test"
+    return _self_tests("cpu")
 
 
 def _require_gpu() -> str:
@@ -32,11 +38,8 @@ def _require_gpu() -> str:
 
 
 def _on_gpu() -> str:
-    from usct_edge.runtime.engine import load
-
     _require_gpu()
-    with load("mux", "cuda") as engine:
-        return f"{engine.backend.name} passed the bundled model's self-test"
+    return _self_tests("cuda")
 
 
 def _build_plans() -> str:

@@ -1,17 +1,21 @@
 """Options and output that several commands share."""
 
 import json
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
+from usct_edge.runtime.errors import UsctError
+
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 
-engine = click.option("--engine", required=True, help="A .plan or .onnx file, or mux for the bundled model.")
+ENGINE_HELP = "A .plan or .onnx file, or a bundled model: mux or a2a."
+engine = click.option("--engine", required=True, help=ENGINE_HELP)
 device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to compute.")
 binding = click.option(
     "--cuda-binding",
@@ -20,9 +24,29 @@ binding = click.option(
     default="auto",
     help="What a plan reaches CUDA through.",
 )
-key = click.option("--key", help="The array to read, where a file holds several sets of waveforms.")
+key = click.option("--key", help="The array to read, where a file holds several that would do.")
+axes = click.option("--axes", help="The order of an IQ array's axes, where it is in doubt, such as z,x,aperture,frame.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of every random draw.")
+
+
+def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path], Path]:
+    """A callback for --output."""
+
+    def check(context: click.Context, option: click.Parameter, output: Path) -> Path:
+        if output.suffix.lower() != suffix:
+            raise UsctError(
+                f"{output} does not end in {suffix}, by which such files are recognised. Rename the --output."
+            )
+        return output
+
+    return check
+
+
+checkpoint = click.option(
+    "--output", type=FILE, required=True, callback=ending_in(".pt"), help="The checkpoint to write."
+)
 
 
 def report(as_json: bool, facts: dict[str, Any], text: str) -> None:

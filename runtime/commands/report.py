@@ -14,8 +14,8 @@ from usct_edge.runtime.errors import UsctError
 def command(results: Path, output: Path | None, overwrite: bool, as_json: bool) -> None:
     """Print the probe's health over all the frames in RESULTS, a folder that `run` wrote."""
     from usct_edge.runtime.files import refuse_existing, whole
-    from usct_edge.runtime.history import read_history
-    from usct_edge.runtime.history_page import page
+    from usct_edge.runtime.mux.history import read_history
+    from usct_edge.runtime.mux.history_page import page
 
     output = output or results / "health.pdf"
     if output.suffix.lower() not in (".pdf", ".png"):

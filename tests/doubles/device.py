@@ -18,6 +18,7 @@ class Device:
         self.capturing = {}
         self.retained = 0
         self.objects = []  # the TensorRT objects alive, oldest first
+        self.epochs = {}  # for each execution context, a token that changes with its shape
         self.misuse = []
         self.calls = Counter()
         self.failing = None  # (the name of a call, which of its calls fails)
@@ -65,8 +66,8 @@ class Device:
     def copy(self, to, source, size, stream):
         """`to` and `source` are each a table and an address, so the host's side must be pinned."""
         self.call("copy")
-        assert len(to[0][to[1]]) == len(source[0][source[1]]) == size
-        self.enqueue(stream, lambda: np.copyto(to[0][to[1]], source[0][source[1]]))
+        assert len(to[0][to[1]]) == len(source[0][source[1]]) >= size
+        self.enqueue(stream, lambda: np.copyto(to[0][to[1]][:size], source[0][source[1]][:size]))
 
     def synchronize(self, stream):
         assert stream not in self.capturing, "synchronising is illegal during capture"

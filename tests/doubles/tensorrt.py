@@ -4,6 +4,8 @@ test_tensorrt_api.py holds every public name and parameter here to the real bind
 """
 
 import enum as _enum
+import json as _json
+import math as _math
 
 import numpy as _np
 
@@ -58,8 +60,11 @@ class Runtime(_Owned):
         if not self._succeeds("deserialize"):
             return None
         engine = ICudaEngine(self._logger)
-        session = engine._session = _open_session(serialized_engine[len(_TAG) :])
-        engine._shapes = {tensor.name: tensor.shape for tensor in session.get_inputs() + session.get_outputs()}
+        profile, model = serialized_engine[len(_TAG) :].split(b"\n", 1)
+        session = engine._session = _open_session(model)
+        tensors = session.get_inputs() + session.get_outputs()
+        engine._shapes = {t.name: [size if isinstance(size, int) else -1 for size in t.shape] for t in tensors}
+        engine._profile = _json.loads(profile) or [tensors[0].shape] * 3
         return engine
 
 
@@ -85,10 +90,22 @@ class ICudaEngine(_Owned):
             return None
         context = IExecutionContext(self._logger)
         context._session, context._shapes, context._addresses, context._warm = self._session, self._shapes, {}, False
+        context._profile = self._profile
         return context
 
 
 class IExecutionContext(_Owned):
+    def set_input_shape(self, name, shape):
+        if not all(least <= size <= most for size, least, _, most in zip(shape, *self._profile, strict=True)):
+            return False
+        if "denoised" in self._shapes:
+            self._shapes = {name: shape, "denoised": shape, "power": (1,), "bmode_db": shape[1:3]}
+        self._warm, self._on.epochs[id(self)] = False, object()
+        return True
+
+    def get_tensor_shape(self, name):
+        return self._shapes[name]
+
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
         return self._succeeds("bind")
@@ -99,8 +116,13 @@ class IExecutionContext(_Owned):
         session, memory = self._session, self._on.memory
         tensors = [(name, self._addresses[name], shape) for name, shape in self._shapes.items()]
 
+        epochs, context, epoch = self._on.epochs, id(self), self._on.epochs[id(self)]
+
         def work():
-            views = {name: memory[address].view(_np.float32).reshape(shape) for name, address, shape in tensors}
+            assert epochs[context] is epoch, "a graph was replayed after its context took another shape"
+            views = {
+                name: memory[at].view(_np.float32)[: _math.prod(shape)].reshape(shape) for name, at, shape in tensors
+            }
             first, *outputs = views
             for name, values in zip(outputs, session.run(outputs, {first: views[first]}), strict=True):
                 views[name][...] = values
@@ -120,8 +142,18 @@ class ITimingCache:
         return self._content
 
 
+class IOptimizationProfile:
+    def set_shape(self, input, min, opt, max):
+        assert all(a <= b <= c for a, b, c in zip(min, opt, max, strict=True))
+        self._shapes = min, opt, max
+
+
 class IBuilderConfig:
-    _tf32, _cache, _workspace = True, None, None
+    _tf32, _cache, _workspace, _profile = True, None, None, None
+
+    def add_optimization_profile(self, profile):
+        self._profile = profile._shapes
+        return 0
 
     def set_memory_pool_limit(self, pool, pool_size):
         self._workspace = pool_size
@@ -150,6 +182,9 @@ class Builder:
         assert flags == 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED
         return INetworkDefinition()
 
+    def create_optimization_profile(self):
+        return IOptimizationProfile()
+
     def create_builder_config(self):
         return IBuilderConfig()
 
@@ -160,7 +195,7 @@ class Builder:
             return None
         if config._cache is not None:
             config._cache._content += b"timed"
-        return _TAG + network._model
+        return _TAG + _json.dumps(config._profile).encode() + b"\n" + network._model
 
 
 class ParserError:

@@ -3,11 +3,14 @@ from pathlib import Path
 import click
 
 from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import UsctError
+
+MOST_IQ_SAMPLES = 1 << 28  # 2 GB
 
 
 @click.group()
 def command() -> None:
-    """Make phantoms and their waveforms."""
+    """Make phantoms and scenes, with their waveforms or IQ."""
 
 
 @command.command()
@@ -37,8 +40,8 @@ def usct(
 ) -> None:
     """Simulate pelvis phantoms in OpenPros's file layout. Run it again to resume, or to raise the count."""
     from usct_edge.runtime.geometry import read_geometry
-    from usct_edge.training import simulation
     from usct_edge.training.devices import choose_device
+    from usct_edge.training.mux import simulation
 
     recipe, where = simulation.Recipe(read_geometry(geometry), seed, fidelity, dtype), choose_device(device)
     if own_map is None:
@@ -51,3 +54,48 @@ def usct(
         {"output": output, "simulated": made, "already_there": count - made},
         f"Simulated {made} frames into {output} on {where}; {count - made} were already there.",
     )
+
+
+@command.command()
+@click.option(
+    "--output", type=options.FILE, required=True, callback=options.ending_in(".npz"), help="The file to write."
+)
+@click.option("--scene", type=click.Choice(["star", "circle", "lesions", "cysts", "wires"]), default="star")
+@click.option(
+    "--apertures", type=click.IntRange(2, 8), default=4, help="Transmits, each from its own part of the array."
+)
+@click.option(
+    "--snr-db", type=click.FloatRange(-20, 100), default=10, help="In one sub-aperture, over the signal region."
+)
+@click.option("--size", type=click.IntRange(64, 1024), default=192, help="Pixels each way, over 64 mm.")
+@click.option("--frames", type=click.IntRange(1, 1000), default=1, help="Of the same scene, each with its own noise.")
+@options.seed
+@options.overwrite
+@options.as_json
+def sau(
+    output: Path,
+    scene: str,
+    apertures: int,
+    snr_db: float,
+    size: int,
+    frames: int,
+    seed: int,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free answer and the regions that eval scores."""
+    import math
+
+    import numpy as np
+
+    from usct_edge.runtime.files import refuse_existing, whole
+    from usct_edge.training.a2a.phantoms import Scan
+
+    refuse_existing(output, overwrite=overwrite)
+    if math.isnan(snr_db) or frames * apertures * size**2 > MOST_IQ_SAMPLES:
+        raise UsctError(f"Give a number for --snr-db, and at most {MOST_IQ_SAMPLES:,} samples over all the frames.")
+    arrays = Scan(scene, apertures, size, seed).as_arrays(snr_db, frames)
+    with whole(output) as partial, partial.open("wb") as stream:
+        np.savez(stream, **arrays)
+    shape = arrays["iq"].shape
+    options.report(as_json, {"output": output, "shape": shape}, f"Wrote {output}, with IQ of shape {shape}.")

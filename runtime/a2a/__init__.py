@@ -1,0 +1,1 @@
+"""A2A on a cart: sub-aperture IQ in, denoised IQ and B-mode out."""

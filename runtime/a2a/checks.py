@@ -1,0 +1,93 @@
+"""Whether a frame is sub-aperture IQ at all, and which of its sub-apertures are silent."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from usct_edge.runtime.a2a.axes import COMPOUNDED
+from usct_edge.runtime.a2a.limits import FEWEST_APERTURES, MOST_APERTURES, MOST_SAMPLES
+from usct_edge.runtime.engine import as_array
+from usct_edge.runtime.errors import FrameError
+
+SAMPLE_AXES = "aperture, row, column, part"
+GLANCE_ROWS = 8
+DEAD_DB = -30.0  # against the strongest sub-aperture
+FEWEST_JUDGED = 32  # pixels, under which chance alone could make a frame look wrong
+
+
+@dataclass(frozen=True)
+class Health:
+    dead_apertures: list[int]
+
+    @property
+    def verdict(self) -> str:
+        return "degraded" if self.dead_apertures else "ok"
+
+    def as_json(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "dead_apertures": self.dead_apertures}
+
+
+def shape_fault(shape: tuple[int, ...]) -> str | None:
+    """Why frames of (N, H, W) will not do."""
+    if 0 in shape:
+        return "is empty. Save it again"
+    if shape[0] < FEWEST_APERTURES:
+        return f"has one image a frame, so it is already compounded. {COMPOUNDED}"
+    if shape[0] > MOST_APERTURES:
+        return f"has {shape[0]} sub-apertures, and the limit is {MOST_APERTURES}. Sum neighbours into fewer groups"
+    if math.prod(shape) > MOST_SAMPLES:
+        return f"has {math.prod(shape):,} samples a frame, and the limit is {MOST_SAMPLES:,}. Crop or decimate it"
+    return None
+
+
+def as_pairs(frame: ArrayLike) -> NDArray[Any]:
+    """Complex (N, H, W), or real (N, H, W, 2), as the latter. Contiguous frames are not copied."""
+    frame = as_array(frame)
+    if frame.dtype.kind == "c":
+        frame = np.ascontiguousarray(frame)[..., None].view(frame.real.dtype)
+    elif frame.dtype.kind not in "fiu" or frame.shape[-1:] != (2,):
+        raise FrameError(
+            f"The frame holds {frame.dtype} values. A2A needs IQ, with its phase: pass complex (N, H, W), or I and Q "
+            "as (N, H, W, 2)."
+        )
+    if frame.ndim != 4:
+        remedy = "Pass one frame at a time" if frame.ndim > 4 else COMPOUNDED
+        raise FrameError(f"The frame's shape is {frame.shape[:-1]}, but A2A takes (N, H, W). {remedy}.")
+    if fault := shape_fault(frame.shape[:3]):
+        hint = ", or put the apertures first" if FEWEST_APERTURES <= frame.shape[2] <= MOST_APERTURES else ""
+        raise FrameError(f"The frame, of shape {frame.shape[:3]}, {fault}{hint}.")
+    return frame
+
+
+def examine(frame: NDArray[Any]) -> Health:
+    """For finite (N, H, W, 2). A few rows clear a good frame; only what they cast doubt on is read whole."""
+    glance = frame[:, frame.shape[1] // (2 * GLANCE_ROWS) :: max(1, frame.shape[1] // GLANCE_ROWS)]
+    fault, dead = _findings(glance)
+    if fault or dead:
+        fault, dead = _findings(frame)
+    if fault:
+        raise FrameError(f"The frame is not sub-aperture IQ: {fault}.")
+    return Health(dead)
+
+
+def _findings(frame: NDArray[Any]) -> tuple[str | None, list[int]]:
+    values = frame.reshape(len(frame), -1, 2).astype(np.result_type(frame, np.float32))
+    if not (peak := abs(values).max()):
+        return "it is all zeros", []
+    iq = (values / peak).astype(np.float32, copy=False).view(np.complex64)[..., 0]
+    between = iq @ iq.conj().T
+    power = between.diagonal().real
+    live = power > power.max() * 10 ** (DEAD_DB / 10)
+    dead, fault = np.flatnonzero(~live).tolist(), None
+    if np.count_nonzero(strongest := iq[power.argmax()]) < FEWEST_JUDGED:
+        return None, dead
+    if abs(strongest @ strongest) > 0.999 * power.max():
+        fault = "its phase never changes, as in an envelope, or where Q is zero or a copy of I. A2A needs both I and Q"
+    elif values.min() >= 0:
+        fault = "no sample is negative. Pass I and Q, and not envelopes, with any offset of the converter removed"
+    elif live.sum() > 1 and (abs(between) ** 2 > (1 - 1e-5) * np.outer(power, power))[live][:, live].all():
+        fault = f"its sub-apertures are copies of one image. {COMPOUNDED}"
+    return fault, dead

@@ -1,0 +1,114 @@
+"""The A2A engine: it checks a frame of sub-aperture IQ, and gives it back denoised, with its B-mode image."""
+
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from usct_edge.runtime.a2a import checks
+from usct_edge.runtime.a2a.frames import IqFrames, open_iq
+from usct_edge.runtime.a2a.grid import Grid
+from usct_edge.runtime.a2a.limits import DYNAMIC_RANGE_DB, WIDEST_RANGE_DB
+from usct_edge.runtime.backends.base import Backend
+from usct_edge.runtime.engine import Engine, Format
+from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.manifest import A2AManifest
+
+TEST_SHAPE = 4, 45, 59
+SINGLE_PRECISION = 1e-30, 1e36  # peaks whose frames keep their range in complex64
+
+
+@dataclass(frozen=True)
+class Result:
+    iq: NDArray[np.complex64]  # (N, H, W), in the input's scale
+    bmode: NDArray[np.float32]  # (H, W), dB: the compound's envelope, from -dynamic_range_db to 0 at its brightest
+    dynamic_range_db: float
+    health: checks.Health
+    latency_ms: float
+
+
+def _npy(path: Path, result: Result, grid: Grid | None) -> None:
+    np.save(path, result.iq)
+
+
+def _png(path: Path, result: Result, grid: Grid | None) -> None:
+    from usct_edge.runtime.a2a.pictures import write_png
+
+    write_png(path, result.bmode, grid, result.dynamic_range_db)
+
+
+def _npz(path: Path, result: Result, grid: Grid | None) -> None:
+    np.savez(path, iq=result.iq, bmode_db=result.bmode, **(grid.as_arrays() if grid else {}))
+
+
+def _mat(path: Path, result: Result, grid: Grid | None) -> None:
+    from scipy.io import savemat
+
+    savemat(path, {"iq": result.iq.transpose(1, 2, 0), "bmode_db": result.bmode} | (grid.as_arrays() if grid else {}))
+
+
+class A2AEngine(Engine):
+    manifest: A2AManifest
+    formats: ClassVar = {
+        "npy": Format(".npy", _npy),
+        "png": Format(".png", _png),
+        "npz": Format(".npz", _npz),
+        "mat": Format(".mat", _mat),
+    }
+    sample_axes = checks.SAMPLE_AXES
+
+    def __init__(self, backend: Backend, dynamic_range_db: float = DYNAMIC_RANGE_DB) -> None:
+        if not (isinstance(dynamic_range_db, int | float | np.number) and 1 <= dynamic_range_db <= WIDEST_RANGE_DB):
+            raise UsctError(f"The dynamic range is {dynamic_range_db!r}. Choose from 1 to {WIDEST_RANGE_DB:g} dB.")
+        super().__init__(backend)
+        self.dynamic_range_db = float(dynamic_range_db)
+
+    @staticmethod
+    def test_frame(manifest: A2AManifest) -> NDArray[np.float32]:
+        """Speckle in a bright disc and a faint one, in noise, with a corner of zeros."""
+        apertures, height, width = manifest.apertures or TEST_SHAPE[0], *TEST_SHAPE[1:]
+        random = np.random.RandomState(0)  # NumPy promises that this generator's numbers never change.
+        z, x = np.ogrid[:height, :width]
+        white = random.standard_normal((height + 1, width + 2, 2))
+        speckle = sum(white[down : down + height, across : across + width] for down in (0, 1) for across in (0, 1, 2))
+        strength = (np.hypot(z - 25, x - 20) < 14) + 0.25 * (np.hypot(z - 14, x - 46) < 9)
+        frame = strength[..., None] * speckle + 0.7 * random.standard_normal((apertures, height, width, 2))
+        return (frame * (z + x > 9)[..., None]).astype(np.float32)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"fitted_for": self.manifest.probe, "dynamic_range_db": self.dynamic_range_db}
+
+    def open_frames(
+        self, path: Path, key: str | None = None, axes: str | None = None
+    ) -> AbstractContextManager[IqFrames]:
+        return open_iq(path, key, axes)
+
+    def typical_frame(self) -> NDArray[np.complex64]:
+        frame = self.test_frame(msgspec.structs.replace(self.manifest, apertures=self.manifest.shape[0]))
+        rows, columns = (np.arange(size) for size in self.manifest.shape[1:])
+        return frame.view(np.complex64)[..., 0].take(rows, 1, mode="wrap").take(columns, 2, mode="wrap")
+
+    def __call__(self, frame: ArrayLike) -> Result:
+        began = time.perf_counter()
+        pairs = checks.as_pairs(frame)
+        if self.manifest.apertures not in (None, len(pairs)):
+            raise FrameError(
+                f"The frame has {len(pairs)} sub-apertures, but this model was fitted to {self.manifest.apertures}. "
+                "Fit it again, or use the edge preset, which takes any number."
+            )
+        pairs, outputs, scale = self._within_range(pairs)
+        health, iq = checks.examine(pairs), outputs["denoised"].view(np.complex64)[..., 0]
+        if not np.isfinite(outputs["bmode_db"].sum()):
+            raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
+        if scale != 1:
+            if not SINGLE_PRECISION[0] < scale < SINGLE_PRECISION[1]:
+                raise FrameError(f"The frame peaks at {scale:.1e}, which complex64 cannot hold. Scale it nearer to 1.")
+            iq = iq * np.float32(scale)
+        bmode = np.maximum(outputs["bmode_db"], np.float32(-self.dynamic_range_db))
+        return Result(iq, bmode, self.dynamic_range_db, health, 1e3 * (time.perf_counter() - began))

@@ -1,0 +1,5 @@
+"""The frames and settings that A2A takes."""
+
+FEWEST_APERTURES, MOST_APERTURES = 2, 8
+MOST_SAMPLES = 1 << 26  # N x H x W, such as 4 x 4096 x 4096, which needs about 6 GB
+DYNAMIC_RANGE_DB, WIDEST_RANGE_DB = 60.0, 120.0

@@ -1,0 +1,1 @@
+"""MUX-USCT on a cart: waveforms in, probe health, and maps out."""

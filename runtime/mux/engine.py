@@ -1,0 +1,116 @@
+"""The MUX-USCT engine: it checks a frame, runs the model, and judges whether to trust the map."""
+
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from usct_edge.runtime.backends.base import Backend
+from usct_edge.runtime.engine import Engine, Format, as_array
+from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.manifest import MuxManifest
+from usct_edge.runtime.mux import consistency
+from usct_edge.runtime.mux.frames import Stack, by_path, expected, frame_shapes, open_frames
+from usct_edge.runtime.mux.health import Health, assess
+from usct_edge.runtime.mux.limits import DEAD_DB, NOISY_DB, Limits
+from usct_edge.runtime.mux.synthetic import synthetic_frame
+
+
+@dataclass(frozen=True)
+class Result:
+    sos: NDArray[np.float32]  # (rows, columns), m/s
+    health: Health
+    attention: NDArray[np.float32]  # (path, source): each path's weights sum to 1
+    routing: NDArray[np.float32]  # (path, region, coarse row, coarse column): each cell's weights sum to 1
+    latency_ms: float
+
+
+def _npy(path: Path, result: Result, geometry: Geometry) -> None:
+    np.save(path, result.sos)
+
+
+def _png(path: Path, result: Result, geometry: Geometry) -> None:
+    from usct_edge.runtime.mux.pictures import write_png
+
+    write_png(path, result.sos, geometry)
+
+
+def _attention(path: Path, result: Result, geometry: Geometry) -> None:
+    from usct_edge.runtime.mux.figures import write_attention
+
+    write_attention(path, result, geometry)
+
+
+class MuxEngine(Engine):
+    manifest: MuxManifest
+    formats: ClassVar = {
+        "npy": Format(".npy", _npy),
+        "png": Format(".png", _png),
+        "attention": Format(".attention.png", _attention),
+    }
+    sample_axes = "path, source, time, receiver"
+
+    def __init__(self, backend: Backend, limits: Limits | None = None) -> None:
+        if not isinstance(limits, Limits | None):
+            raise UsctError(f"limits is a {type(limits).__name__}. Pass Limits, such as Limits(weak_db=-4).")
+        super().__init__(backend)
+        self.geometry, self.limits = self.manifest.geometry, limits or Limits()
+        self._check = consistency.FrameCheck(self.geometry)
+
+    @staticmethod
+    def test_frame(manifest: MuxManifest) -> NDArray[np.float32]:
+        return synthetic_frame(manifest.geometry)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"limits": self.limits, "geometry": self.geometry}
+
+    def open_frames(self, path: Path, key: str | None = None, axes: str | None = None) -> AbstractContextManager[Stack]:
+        if axes is not None:
+            raise UsctError("--axes is for IQ. Waveforms are recognised by their shape, so leave it out.")
+        return open_frames(path, self.geometry, key)
+
+    def __call__(self, frame: ArrayLike) -> Result:
+        began = time.perf_counter()
+        frame, outputs, _ = self._within_range(self._checked(frame))
+        health = assess(outputs, self.geometry, self.limits)
+        if health.verdict != "unusable" and (fault := self._check.fault(frame, outputs, health)):
+            health = replace(health, verdict="unusable", reason=fault.reason, action=fault.action)
+        if health.verdict == "unusable":
+            raise FrameError(f"The frame is unusable: {health.reason}. Remedy: {health.action}.", health)
+        if health.verdict == "degraded" and self._let_in_failed(health):
+            outputs = self.outputs(self._silenced(frame, health))
+        if not np.isfinite(outputs["sos"]).all():
+            raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
+        return Result(
+            outputs["sos"], health, outputs["attention"], outputs["routing"], 1e3 * (time.perf_counter() - began)
+        )
+
+    def _checked(self, frame: ArrayLike) -> NDArray[Any]:
+        frame, shapes = as_array(frame), frame_shapes(self.geometry)
+        if frame.dtype.kind not in "fiu":
+            raise FrameError(f"The frame holds {frame.dtype} values. Pass real RF samples, as floats or integers.")
+        if frame.shape not in shapes:
+            remedy = "Pass one frame at a time." if frame.shape[1:] in shapes else "Put the axes in that order."
+            raise FrameError(
+                f"The frame's shape is {frame.shape}, but this model takes {expected(self.geometry)}. {remedy}"
+            )
+        return by_path(frame, self.geometry)
+
+    def _let_in_failed(self, health: Health) -> bool:
+        """The edge graph leaves out what fails the built-in limits. The rest takes a second pass."""
+        return any(
+            (
+                ~kind.live & (self.manifest.preset != "edge" or (kind.snr_db >= NOISY_DB) & (kind.level_db >= DEAD_DB))
+            ).any()
+            for kind in (health.transmitters, health.receivers)
+        )
+
+    def _silenced(self, frame: NDArray[Any], health: Health) -> NDArray[Any]:
+        fires, listens = self.geometry.fires, self.geometry.listens
+        return frame * (health.transmitters.live[fires, :, None, None] & health.receivers.live[listens, None, None])

@@ -1,0 +1,115 @@
+"""Probe health over a whole run: which faults persist, and which come and go."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.manifest import Versioned, decode
+from usct_edge.runtime.mux import health
+from usct_edge.runtime.mux.limits import Limits
+from usct_edge.runtime.results import LOG, SETTINGS, read_log
+
+KINDS = "transmitters", "receivers"
+PERSISTENT_SHARE = 0.8  # of the frames
+
+
+class RunSettings(Versioned):
+    model: str
+    backend: str
+    probe: str | None
+    limits: Limits
+    geometry: Geometry
+
+
+@dataclass
+class History:
+    settings: RunSettings
+    verdicts: Counter[str]
+    shares: dict[str, NDArray[np.float64]]  # by kind: (state, probe, element), the share of frames in each state
+    longest_run: dict[str, int]  # of failed receivers in any one frame: its length, first element and frame
+
+    def faults(self, kind: str) -> dict[str, list[int]]:
+        """Each element is listed once, under the worst that it shows."""
+        failed = self.shares[kind][health.NOISY :].sum(0).ravel()
+        unwell = failed + self.shares[kind][health.WEAK].ravel()
+        persists = PERSISTENT_SHARE - 1e-9
+        groups = {
+            "persistently failed": failed >= persists,
+            "intermittently failed": (failed > 0) & (failed < persists),
+            "persistently weak": (failed == 0) & (unwell >= persists),
+            "intermittently weak": (failed == 0) & (unwell > 0) & (unwell < persists),
+        }
+        return {name: np.flatnonzero(members).tolist() for name, members in groups.items()}
+
+    @property
+    def action(self) -> str:
+        found = {name for kind in KINDS for name, members in self.faults(kind).items() if members}
+        if "persistently failed" in found:
+            return health.TAKE_OUT
+        if "intermittently failed" in found:
+            return "check the connector and the cable, as failures come and go"
+        if "persistently weak" in found:
+            return f"{health.RE_GEL}; if the same elements stay weak, have the probe inspected"
+        if found:
+            return health.RE_GEL
+        return "none" if self.verdicts["ok"] == self.verdicts.total() else "see each frame's action in frames.jsonl"
+
+    def as_json(self) -> dict[str, Any]:
+        facts = {"probe": self.settings.probe, "frames": dict(self.verdicts), "action": self.action}
+        return facts | {"longest_failed_run": self.longest_run} | {kind: self.faults(kind) for kind in KINDS}
+
+    def lines(self) -> list[str]:
+        length, first, frame = self.longest_run.values()
+        run = f"{length} long, from receiver {first}, in frame {frame}" if length else "none"
+        return [
+            f"Frames: {', '.join(f'{count} {verdict}' for verdict, count in self.verdicts.items())}",
+            f"Longest run of failed receivers: {run}",
+            *(
+                f"{kind.capitalize()} {name}: {_ranges(members)}"
+                for kind in KINDS
+                for name, members in self.faults(kind).items()
+                if members
+            ),
+            f"Action: {self.action}",
+        ]
+
+
+def read_history(folder: Path) -> History:
+    with reading(folder / SETTINGS, "a MUX-USCT run's settings", "Use a folder of maps that `usct-edge run` wrote."):
+        settings = decode((folder / SETTINGS).read_bytes(), RunSettings, folder / SETTINGS)
+    _, sources, _, receivers = settings.geometry.frame_shape
+    counts = {kind: np.zeros((len(health.STATES), 2 * n)) for kind, n in zip(KINDS, (sources, receivers), strict=True)}
+    verdicts, judged = Counter({"ok": 0, "degraded": 0, "rejected": 0}), 0
+    longest = {"length": 0, "first": 0, "frame": 0}
+    with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
+        for line in read_log(folder):
+            found = line["health"]
+            verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
+            # A frame rejected for anything but its probe's condition says nothing of the elements.
+            if line["status"] != "ok" and (found or {}).get("action") not in (health.TAKE_OUT, health.CHECK_NOISE):
+                continue
+            judged += 1
+            for kind in KINDS:
+                for state in (health.WEAK, health.NOISY, health.DEAD):
+                    counts[kind][state, found[f"{health.STATES[state]}_{kind}"]] += 1
+            length, first = health.longest_run(
+                np.isin(np.arange(2 * receivers), found["failed_receivers"]).reshape(2, -1)
+            )
+            if length > longest["length"]:
+                longest = {"length": length, "first": first, "frame": line["frame"]}
+    if not judged:
+        raise UsctError(f"{folder / LOG} has no frame that shows the probe's health. Its lines give the reasons.")
+    for table in counts.values():
+        table[health.OK] = judged - table.sum(0)
+    return History(settings, verdicts, {kind: t.reshape(len(t), 2, -1) / judged for kind, t in counts.items()}, longest)
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

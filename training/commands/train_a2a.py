@@ -1,0 +1,134 @@
+from pathlib import Path
+
+import click
+
+from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import CheckError, UsctError
+
+
+@click.command()
+@click.option(
+    "--input", "source", type=options.PATH, required=True, help="A file of sub-aperture IQ, or a folder of them."
+)
+@options.checkpoint
+@click.option("--preset", type=click.Choice(["edge", "paper"]), help="[default: edge, or that of --continue-from]")
+@click.option("--probe", help="The probe's name, which the checkpoint and its engines keep.")
+@click.option("--continue-from", "earlier", type=options.FILE, help="This probe's last checkpoint, to start from.")
+@click.option("--frames", type=click.IntRange(1, 64), default=4, help="The most to learn from, spread over the input.")
+@click.option(
+    "--keep-anyway", is_flag=True, help="Write even a fit that does not beat the plain compound, to study it."
+)
+@options.key
+@options.axes
+@options.seed
+@options.device
+@options.overwrite
+@options.as_json
+def a2a(
+    source: Path,
+    output: Path,
+    preset: str | None,
+    probe: str | None,
+    earlier: Path | None,
+    frames: int,
+    keep_anyway: bool,
+    key: str | None,
+    axes: str | None,
+    seed: int,
+    device: str,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Fit the denoiser to a probe's own noisy frames, and draw one before and after, beside the checkpoint.
+
+    Exits with 1, and writes nothing, if the fit does not beat the plain compound on held-out data.
+    """
+    import time
+
+    import torch
+
+    from usct_edge.runtime.a2a.figures import side_by_side
+    from usct_edge.runtime.files import refuse_existing, whole
+    from usct_edge.training.a2a.fitting import compound, fit, read_samples
+    from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
+    from usct_edge.training.devices import choose_device
+
+    picture, start = output.with_suffix(".png"), None
+    refuse_existing(output, picture, overwrite=overwrite)
+    if earlier is not None:
+        if not isinstance(last := load_checkpoint(earlier), A2ACheckpoint):
+            raise UsctError(f"{earlier} is not a denoiser. Continue from a file that `usct-edge train a2a` wrote.")
+        for name, was, given in (("probe", last.probe, probe), ("preset", last.preset, preset)):
+            if None not in (was, given) and was != given:
+                raise UsctError(f"{earlier} is of the {name} {was!r}, not {given!r}. Leave out --continue-from.")
+        start, preset, probe = last.network, last.preset, probe or last.probe
+    samples, grid = read_samples(source, frames, key, axes)
+    began = time.perf_counter()
+    fitted = fit(samples, preset or "edge", probe, start, seed, choose_device(device))
+    seconds, gain_db = time.perf_counter() - began, fitted.provenance["held_out_gain_db"]
+    verdict = (
+        f"{'beats' if gain_db > 0 else 'does not beat'} the plain compound on held-out transmits ({gain_db:+.3f} dB)"
+    )
+    if gain_db <= 0 and not keep_anyway:
+        raise CheckError(
+            f"The fit {verdict}, so nothing was written. The frames may hold too little noise to remove, or too little "
+            "tissue to learn from. Use the plain compound, or fit to other frames; --keep-anyway writes it for study."
+        )
+    with torch.no_grad():
+        denoised = compound(fitted.network(samples[-1].pairs)["denoised"])
+    with whole(picture) as partial:
+        side_by_side([{"Before": samples[-1].compound, "After": denoised}], [grid]).savefig(partial, dpi=110)
+        fitted.save(output)
+    options.report(
+        as_json,
+        {"output": output, "picture": picture, "probe": probe, "preset": fitted.preset, "seconds": round(seconds, 2)}
+        | fitted.provenance,
+        f"Wrote {output} and {picture}. The fit took {seconds:.1f} s, and {verdict}.",
+    )
+
+
+@click.command("a2a-start")
+@options.checkpoint
+@click.option("--scanners", type=click.IntRange(1), default=600, help="Random ones, of six scenes and 30 MB each.")
+@click.option("--size", type=click.IntRange(64, 256), default=256, help="Of the scenes, in pixels.")
+@click.option("--minutes", type=click.FloatRange(0, 1e5, min_open=True), default=8, help="Of training.")
+@click.option("--batch", type=click.IntRange(2), default=64)
+@options.seed
+@options.device
+@options.overwrite
+@options.as_json
+def a2a_start(
+    output: Path,
+    scanners: int,
+    size: int,
+    minutes: float,
+    batch: int,
+    seed: int,
+    device: str,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Make the weights that every edge denoiser starts from, on simulated scenes. The bundled a2a is these."""
+    import numpy as np
+    import torch
+
+    from usct_edge.runtime.files import refuse_existing
+    from usct_edge.training.a2a.examples import Bank
+    from usct_edge.training.a2a.pretraining import USUAL_SHAPE, pretrain
+    from usct_edge.training.checkpoint import A2ACheckpoint
+    from usct_edge.training.devices import choose_device, device_name
+
+    refuse_existing(output, overwrite=overwrite)
+    where = choose_device(device)
+    torch.manual_seed(seed)
+    network, steps = pretrain(Bank(scanners, size, np.random.default_rng(seed), where), 60 * minutes, batch)
+    provenance = {
+        "scanners": scanners,
+        "size": size,
+        "steps": steps,
+        "batch": batch,
+        "seed": seed,
+        "device": device_name(where),
+    }
+    A2ACheckpoint("edge", network, provenance, None, USUAL_SHAPE).save(output)
+    options.report(as_json, {"output": output, **provenance}, f"Wrote {output}, after {steps} steps.")

@@ -1,0 +1,1 @@
+"""MUX-USCT: its networks, phantoms, wave solver, trainer and evaluation."""

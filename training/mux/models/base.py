@@ -1,0 +1,29 @@
+"""What the trainer, the evaluation and the exporter ask of a network."""
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from usct_edge.runtime.geometry import Geometry
+
+
+class Tables(nn.Module):
+    """A module with constants that follow from the geometry, and so stay out of checkpoints."""
+
+    def table(self, values: ArrayLike, dtype: torch.dtype = torch.float32) -> Tensor:
+        return nn.Buffer(torch.tensor(values, dtype=dtype).contiguous(), persistent=False)
+
+
+class Network(Tables):
+    """Maps raw frames (batch, path, source, time, receiver) to outputs with `sos`, (batch, rows, columns) in m/s."""
+
+    learning_rate = 1e-3 / 3
+    trains_with_faults = False
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__()
+        self.geometry = geometry
+
+    def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
+        return F.l1_loss(outputs["sos"], truth) / 100

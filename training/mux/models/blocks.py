@@ -1,0 +1,74 @@
+"""The one pass over a raw frame: each stretch of a trace becomes a few coefficients that hold its low band.
+
+Everything downstream sees the traces through a Gaussian low-pass filter. The basis is that filter's best
+low-rank factor, so filtered samples at any instants are one small product with the coefficients.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from usct_edge.runtime.geometry import Geometry
+from usct_edge.training.mux.models.base import Tables
+
+SMOOTHING_PERIODS = 0.45  # the filter's standard deviation; a Ricker pulse then peaks at 0.4 of its frequency
+BLOCK_PERIODS = 5
+COEFFICIENTS_PER_PERIOD = 2.4
+
+
+class Coefficients(NamedTuple):
+    """A converter's offset of one count is as large as a deep echo, so it is measured for every trace."""
+
+    values: Tensor  # (batch, path, source, block, rank, receiver)
+    offset: Tensor  # (batch, path, source, receiver): what it adds to each block's first coefficient
+    energy: Tensor  # (batch, path, source, block, receiver), without it
+
+
+class Blocks(Tables):
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__()
+        self.geometry = geometry
+        self.smoothing_us = SMOOTHING_PERIODS / geometry.pulse_mhz
+        wanted = round(BLOCK_PERIODS * geometry.rate_mhz / geometry.pulse_mhz)
+        # A length that divides the record saves a padded copy of the frame.
+        lengths = range(math.ceil(0.8 * wanted), math.floor(1.2 * wanted) + 1)
+        self.samples = min(lengths, key=lambda n: (geometry.samples % n > 0, abs(n - wanted)))
+        self.count = math.ceil(geometry.samples / self.samples)
+        self.block_us = self.samples / geometry.rate_mhz
+        self.rank = math.ceil(COEFFICIENTS_PER_PERIOD * self.block_us * geometry.pulse_mhz)
+        instants_us = np.arange(-self.samples, 2 * self.samples) / geometry.rate_mhz
+        basis = np.linalg.svd(self._filter(instants_us), full_matrices=False)[2][: self.rank]
+        basis *= np.sign(basis[:, :1])  # LAPACK builds differ in sign
+        # A reflection that leaves all of a constant in the first coefficient, where it is cheap to take out.
+        mirror = basis.sum(1) / np.linalg.norm(basis.sum(1)) + np.eye(self.rank)[0]
+        self._basis = basis - np.outer(mirror, mirror @ basis) * (2 / (mirror @ mirror))
+        self.basis = self.table(self._basis)
+        self.others = self.table(1 - np.eye(self.rank)[:1])
+        # Echo paths are quiet in their later half. A crossing pulse may come at any time, but has no mean of its own.
+        crosses = np.array([fires != listens for fires, listens in geometry.path_probes])[:, None]
+        quiet = crosses | (np.arange(self.count) >= self.count // 2)
+        self.to_offset = self.table((quiet / quiet.sum(1, keepdims=True))[:, None, None])
+
+    def synthesis(self, instants_us: NDArray[np.float64], blocks: int) -> NDArray[np.float64]:
+        """(blocks x rank, instant): from consecutive blocks to filtered samples, timed from the first's start."""
+        return np.vstack([self._basis @ self._filter(instants_us - n * self.block_us).T for n in range(blocks)])
+
+    def forward(self, frames: Tensor) -> Coefficients:
+        """Takes (batch, path, source, time, receiver)."""
+        shots = frames.flatten(0, 2)
+        if missing := self.count * self.samples - self.geometry.samples:
+            shots = F.pad(shots, (0, 0, 0, missing), "reflect")
+        values = self.basis @ shots.reshape(-1, self.samples, frames.shape[-1])
+        by_block = *frames.shape[:3], self.count, -1
+        first = values[:, 0].reshape(by_block)
+        offset = self.to_offset @ first
+        energy = (self.others @ (values * values)).reshape(by_block) + (first - offset) * (first - offset)
+        return Coefficients(values.reshape(*frames.shape[:3], self.count, self.rank, -1), offset[:, :, :, 0], energy)
+
+    def _filter(self, instants_us: NDArray[np.float64]) -> NDArray[np.float64]:
+        apart = (instants_us[:, None] - np.arange(self.samples) / self.geometry.rate_mhz) / self.smoothing_us
+        return np.exp(-0.5 * apart**2) / (math.sqrt(2 * math.pi) * self.smoothing_us * self.geometry.rate_mhz)

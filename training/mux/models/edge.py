@@ -1,0 +1,157 @@
+"""MUX-USCT for carts: the geometry is built in, and a small U-Net learns only what it leaves open.
+
+    frame -> low-band blocks -> element readings -> attention over transmitters
+          -> migrated echoes of each probe, and back-projected first arrivals -> U-Net -> map
+
+Frames go in raw, at any overall gain. Scaling, filtering or muting them first spoils the map.
+"""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from usct_edge.runtime.geometry import SOFT_TISSUE_BELOW_M_S, Geometry
+from usct_edge.training.mux.models.arrivals import BackProjector, Picker
+from usct_edge.training.mux.models.base import Network
+from usct_edge.training.mux.models.blocks import Blocks, Coefficients
+from usct_edge.training.mux.models.layout import Layout
+from usct_edge.training.mux.models.meter import Meter, Readings, weighted_mean
+from usct_edge.training.mux.models.migration import Migration
+from usct_edge.training.mux.models.unet import RAY_CHANNELS, SURFACE_CHANNELS, UNet
+
+TRACE_FEATURES = 12
+LEVEL_SCATTER_DB = 3.0  # Tissue moves a sound receiver's level this much, so only more than this is made up.
+
+
+class TransmitterAttention(nn.Module):
+    """The MUX: a learned query picks, on each path, among the transmitters that are alive."""
+
+    def __init__(self, width: int = 16) -> None:
+        super().__init__()
+        self.keys = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, width))
+        self.query = nn.Parameter(torch.randn(width))
+
+    def forward(self, statistics: Tensor, live: Tensor) -> Tensor:
+        """(batch, path, source, 4) and a (batch, path, source) mask -> weights that sum to 1 over sources."""
+        scores = self.keys(statistics) @ self.query / math.sqrt(len(self.query))
+        return torch.softmax(scores + (live - 1) * 100, 2)
+
+
+class EdgeMux(Network):
+    learning_rate = 4e-3
+    trains_with_faults = True
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__(geometry)
+        layout = Layout(geometry)
+        self.blocks = Blocks(geometry)
+        self.meter = Meter(self.blocks)
+        self.picker = Picker(self.blocks, layout)
+        self.migration = Migration(self.blocks, layout)
+        self.projector = BackProjector(layout)
+        self.attention = TransmitterAttention()
+        self.surface_features, self.ray_features = _along_receivers(SURFACE_CHANNELS), _along_receivers(RAY_CHANNELS)
+        self.unet = UNet(layout)
+
+        # Inside the model, paths are ordered as the two probes' echoes, then their transmissions.
+        order = geometry.echo_paths + geometry.through_paths
+        self.order, self.reorder = self.table(order, torch.int64), self.table(np.argsort(order), torch.int64)
+        self.listeners = self.table(geometry.listens, torch.int64)
+        self.constant = self.table(np.tile(np.eye(self.blocks.rank)[:1], self.blocks.count))
+        self.pooling = self.table(layout.pooling)
+        apart = abs(layout.offset_mm) / geometry.wavelength_mm
+        self.trust = self.table(apart / (apart**2 + 16) + 1e-3)
+        self.offsets = self.table(layout.offset_mm / geometry.width_mm)
+        self.per_distance = self.table(np.stack([15 / (apart + 3)] * 2 + [np.full_like(apart, 0.4)] * 2)[..., None])
+        self.crosses = self.table(np.array([[0.0], [0.0], [1.0], [1.0]]))
+
+    def forward(self, frames: Tensor) -> dict[str, Tensor]:
+        # Echoes lie 90 dB under the direct wave, so everything ahead of the U-Net stays in single precision.
+        with torch.autocast(frames.device.type, enabled=False):
+            coefficients = self.blocks(frames)
+            readings = self.meter(coefficients)
+            traces, coverage = self._pool(coefficients, readings)
+            attention, quality = self._attend(readings)
+            weights = attention * attention.shape[2]
+
+            delays, log_energy, skew = self.picker(traces)
+            # Each shot is scaled by its own direct wave, which takes out coupling loss, gain and polarity exactly.
+            log_gain = weighted_mean(log_energy[:, :2], self.trust * (coverage[:, :2] + 1e-6), 2)[:, :, None]
+            features = self._describe(delays, log_energy - log_gain.repeat(1, 2, 1, 1), coverage, quality)
+            scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain) * skew[:, :2].sum(2, keepdim=True).sign()
+            echoes, fold = self.migration(traces[:, :2] * scale[..., None, None], weights[:, :2])
+
+            ray_weights = weights[:, :, None] * coverage
+            rays = self.projector(_per_shot(self.ray_features, features[:, 2:]), ray_weights[:, 2:])
+            near = (ray_weights[:, :2] * self.trust + 1e-6)[..., None]
+            surface = weighted_mean(_per_shot(self.surface_features, features[:, :2]), near, 3)
+            noise = (attention * quality).sum(2)[:, :2]
+        outputs = self.unet(echoes, fold, noise, surface, rays)
+        if not self.training:
+            drive = outputs.pop("drive").float()
+            drive = torch.cat([drive[:, :2], drive[:, 2:] * self.projector.shares(weights[:, 2:])], 1) + 1e-6
+            outputs["routing"] = (drive / drive.sum(1, keepdim=True)).index_select(1, self.reorder)[:, :, None]
+        return {**outputs, "attention": attention.index_select(1, self.reorder), **readings._asdict()}
+
+    def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
+        bone = (truth >= SOFT_TISSUE_BELOW_M_S).float()
+        error = (outputs["soft"] - truth).abs() * (1 - bone) + 0.05 * (outputs["bone"] - truth).abs() * bone
+        _, rows, columns = outputs["coarse"].shape
+        coarse = F.adaptive_avg_pool2d(truth.clamp(max=SOFT_TISSUE_BELOW_M_S), (rows, columns))
+        outline = F.binary_cross_entropy_with_logits(outputs["bone_logit"], bone)
+        return (error.mean() + 0.3 * F.l1_loss(outputs["coarse"], coarse)) / 100 + 2 * outline
+
+    def _pool(self, coefficients: Coefficients, readings: Readings) -> tuple[Tensor, Tensor]:
+        """Pool live receivers into (batch, 4, group, source, block, rank), with coverage (batch, 4, group, 1)."""
+        live = self.pooling * readings.live_receivers[:, :, None]
+        coverage = live.sum(3, keepdim=True)
+        makeup = torch.exp((-readings.receiver_level_db - LEVEL_SCATTER_DB).clamp(0, 20) * (math.log(10) / 20))
+        makeup = makeup * torch.rsqrt(readings.power.clamp(min=1e-36))[:, None, None]
+        pooling = (live * makeup[:, :, None] / (coverage + 1e-3)).index_select(1, self.listeners)
+        traces = (pooling @ coefficients.values.flatten(2, 4).transpose(2, 3)).unflatten(
+            3, coefficients.values.shape[2:5]
+        )
+        offsets = (pooling @ coefficients.offset.transpose(2, 3)).reshape(-1, 1) * self.constant
+        traces = (traces - offsets.reshape(traces.shape)).index_select(1, self.order)
+        return traces, coverage.index_select(1, self.listeners[self.order])
+
+    def _attend(self, readings: Readings) -> tuple[Tensor, Tensor]:
+        """Attention, and how clear each shot is, from about -1 to 1: both (batch, 4, source)."""
+        live = readings.live_transmitters.repeat(1, 2, 1)
+        # Above 50 dB a reading reflects the anatomy's own echoes more than any noise.
+        element = readings.transmitter_snr_db.clamp(10, 50).repeat(1, 2, 1) / 20 - 1.5
+        shot = readings.shot_snr_db.index_select(1, self.order).clamp(0, 40) / 20 - 1
+        behind_best = element - torch.where(live > 0, element, -1.0).amax(2, keepdim=True)
+        statistics = torch.stack([element, shot, behind_best, self.crosses.expand_as(shot)], 3)
+        return self.attention(statistics, live), shot
+
+    def _describe(self, delays: Tensor, log_energy: Tensor, coverage: Tensor, quality: Tensor) -> Tensor:
+        """(batch, 4, group, source, TRACE_FEATURES), blank where no receiver is alive."""
+        main = delays[..., 1:2]
+        strength = (log_energy[..., None] / 2).clamp(-4, 2)
+        values = torch.cat([main, strength], 4)
+        present = (coverage > 0.1).float()[..., None]
+        steps = (values[:, :, 1:] - values[:, :, :-1]) * present[:, :, 1:] * present[:, :, :-1]
+        steps = F.pad(torch.tanh(steps * 3), (0, 0, 0, 0, 1, 1))
+        shape = torch.tanh((torch.cat([delays[..., :1], delays[..., 2:]], 4) - main) / 3) * 3
+        context = [item.expand_as(log_energy)[..., None] for item in (self.offsets, quality[:, :, None], coverage)]
+        timing = (main * self.per_distance).clamp(-6, 4)
+        return torch.cat([timing, strength, shape, steps[:, :, 1:], steps[:, :, :-1], *context], 4) * present
+
+
+def _along_receivers(outputs: int, width: int = 32) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(TRACE_FEATURES, width, (5, 1), padding=(2, 0)),
+        nn.ReLU(),
+        nn.Conv2d(width, width, (5, 1), padding=(2, 0)),
+        nn.ReLU(),
+        nn.Conv2d(width, outputs, 1),
+    )
+
+
+def _per_shot(layers: nn.Module, features: Tensor) -> Tensor:
+    """Run convolutions over (batch, probe, group, source, channel)."""
+    return layers(features.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(0, (-1, 2))
