@@ -19,7 +19,7 @@ lint: .venv/development.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/usct_edge
-	cd .venv/typing && ../bin/mypy --config-file ../../pyproject.toml -p usct_edge.runtime -p usct_edge.training -p usct_edge.export
+	cd .venv/typing && ../bin/mypy --config-file ../../pyproject.toml -p usct_edge.runtime -p usct_edge.training -p usct_edge.export -p usct_edge.calibration
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -61,3 +61,5 @@ iq-sample: .venv/development.ready
 	pairs = lambda iq: (np.stack([iq.real, iq.imag], -1) * scale).round().astype('i2'); \
 	scene.update(iq=pairs(scene['iq']), clean_compound=pairs(scene.pop('clean').mean(0))); \
 	np.savez_compressed('runtime/bundled/iq.npz', **scene)"
+
+include release.mk

@@ -1,4 +1,4 @@
-"""The published A2A under each choice that its paper leaves open, one changed at a time. It resumes.
+"""The published A2A under each choice that its paper leaves open, from a start of ReLU. It resumes.
 
 python benchmarks/a2a_choices.py --output benchmarks/results/a2a
 """
@@ -16,22 +16,11 @@ from torch import nn
 
 from usct_edge.training.a2a import paper, paper_fit
 from usct_edge.training.a2a.fitting import Sample
-from usct_edge.training.a2a.pairs import ComplexConv, modulus
+from usct_edge.training.a2a.pairs import ComplexConv, ModReLU
 from usct_edge.training.devices import choose_device
 
 SIZE = 96
 CASES = (4, 0), (8, 20)
-
-
-class ModReLU(nn.Module):
-    """Shrinks the modulus, and keeps the phase."""
-
-    def __init__(self, channels):
-        super().__init__()
-        self.bias = nn.Parameter(torch.full((channels // 2, 1, 1), -0.1))
-
-    def forward(self, x):
-        return x * ((modulus(x) + self.bias).relu() / modulus(x).clamp(min=1e-6)).repeat_interleave(2, 1)
 
 
 def block(inputs, outputs, activation=lambda _: nn.ReLU(), norm=nn.Identity):
@@ -54,6 +43,7 @@ CHOICES = {
     "ReLU, no normalisation": {},
     "leaky ReLU": {"activation": lambda _: nn.LeakyReLU(0.2)},
     "modReLU": {"activation": ModReLU},
+    "modReLU, input RMS 0.3": {"activation": ModReLU, "patches": [(paper.PaperA2A, "input_rms", 0.3)]},
     "batch normalisation": {"norm": nn.BatchNorm2d},
     "instance normalisation": {"norm": partial(nn.InstanceNorm2d, affine=True)},
     "learning rate 1e-4": {"rate": 1e-4},

@@ -1,7 +1,7 @@
 """A2A's fitting and inference on an 8 x 512 x 512 frame, side by side. Use a quiet machine.
 
-python benchmarks/a2a_speed.py            inference, and the edge fit
-python benchmarks/a2a_speed.py --paper    the paper's fit too, which takes many minutes on a CPU
+python benchmarks/a2a_speed.py                     inference, and the edge fit
+python benchmarks/a2a_speed.py --paper-steps 1000  the paper's fit too, to its plateau: many minutes on a CPU
 """
 
 import argparse
@@ -16,16 +16,18 @@ from speed import side_by_side
 from usct_edge.export.to_onnx import export_onnx
 from usct_edge.runtime import load, timing
 from usct_edge.runtime.a2a.checks import as_pairs
+from usct_edge.training.a2a import paper_fit
 from usct_edge.training.a2a.paper import PaperA2A
 from usct_edge.training.reference import TorchBackend
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--paper", action="store_true")
+    parser.add_argument("--paper-steps", type=int, default=0)
+    paper_fit.MOST_STEPS = parser.parse_args().paper_steps
     scene = scan("star", 8, 512)
     iq, fits = noisy(scene, 10), {}
     print(hardware(), "plain compound:", scored(iq.mean(0), scene))
-    for preset in ("edge", "paper")[: 1 + parser.parse_args().paper]:
+    for preset in ("edge", "paper")[: 1 + bool(paper_fit.MOST_STEPS)]:
         began = time.perf_counter()
         fits[preset] = fit = fitted(iq, preset)
         print(f"{preset} fit: {time.perf_counter() - began:.2f} s", fit.provenance, flush=True)

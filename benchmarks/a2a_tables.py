@@ -21,7 +21,10 @@ METHODS = {
     **RIVALS,
 }
 SHAPES, LEVELS = ("star", "circle"), (0, 10, 20, 30)
-CASES = [*product(SHAPES, (4, 8), LEVELS), *product(("lesions", "wires", "cysts"), (4,), (10,))]
+SIZE = 128
+# Each shape meets 4 and 8 sub-apertures at alternate levels, so every row of either table holds both numbers.
+CASES = [(shape, 4 + 4 * ((s + n) % 2), level) for s, shape in enumerate(SHAPES) for n, level in enumerate(LEVELS)]
+CASES += [(scene, 4, 10) for scene in ("lesions", "wires", "cysts")]
 SCORES = "cnr_db", "gcnr", "snr_db", "psnr_db", "ssim", "error_db"
 
 
@@ -29,7 +32,7 @@ def measure(results, methods):
     for (phantom, apertures, snr_db), method in product(CASES, methods):
         case = {"scene": phantom, "table": phantom in SHAPES, "apertures": apertures, "snr": snr_db, "method": method}
         if not results.where(**case):
-            scene = scan(phantom, apertures)
+            scene = scan(phantom, apertures, SIZE)
             iq, began = noisy(scene, snr_db), time.perf_counter()
             image = METHODS[method](iq)
             results.add(case, {"seconds": time.perf_counter() - began} | scored(image, scene))
@@ -45,7 +48,7 @@ def report(results):
 
     extra = ("lesions", "faint_db"), ("wires", "wire_mm"), ("cysts", "gcnr")
     kept = [[score, scene, *(results.mean(score, method=m, scene=scene) for m in METHODS)] for scene, score in extra]
-    truth = [f"{scored(scan(scene, 4).clean.mean(0), scan(scene, 4))[score]:.2f}" for scene, score in extra]
+    truth = [f"{scored(scan(scene, 4, SIZE).clean.mean(0), scan(scene, 4, SIZE))[score]:.2f}" for scene, score in extra]
     return "\n".join(
         [
             "# A2A against its rivals\n\nMade by `benchmarks/a2a_tables.py`; docs/benchmarks.md has the method.\n",

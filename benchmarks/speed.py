@@ -48,6 +48,21 @@ class Bare(InversionNet):
         return self.decode(compressed)
 
 
+def side_by_side(contestants, rounds=10, frames=20):
+    """Each is a call and its frames, and the first is ours. They take turns, so a busy spell slows all alike."""
+    seconds = defaultdict(list)
+    for _ in range(rounds):
+        for name, (call, pool) in contestants.items():
+            seconds[name] += seconds_each(call, pool, frames)
+
+    print(f"{os.cpu_count()} cores, ONNX Runtime {onnxruntime.__version__}, torch {torch.__version__}\n")
+    print("| | p50 (ms) | p99 (ms) | times ours |\n| --- | --- | --- | --- |")
+    timings = {name: Timing.of(times) for name, times in seconds.items()}
+    ours = next(iter(timings.values()))
+    for name, timing in timings.items():
+        print(f"| {name} | {timing.p50_ms:.1f} | {timing.p99_ms:.1f} | {timing.p50_ms / ours.p50_ms:.2f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=10)
@@ -70,16 +85,7 @@ def main():
         "InversionNet without its preprocessing": (bare, single),
         "reading the frame once, on one core": (np.max, single),
     }
-    seconds = defaultdict(list)
-    for _ in range(arguments.rounds):
-        for name, (call, pool) in contestants.items():
-            seconds[name] += seconds_each(call, pool, arguments.frames)
-
-    print(f"{os.cpu_count()} cores, ONNX Runtime {onnxruntime.__version__}, torch {torch.__version__}\n")
-    print("| | p50 (ms) | p99 (ms) | times ours |\n| --- | --- | --- | --- |")
-    ours = Timing.of(seconds[OURS])
-    for name, timing in ((name, Timing.of(times)) for name, times in seconds.items()):
-        print(f"| {name} | {timing.p50_ms:.1f} | {timing.p99_ms:.1f} | {timing.p50_ms / ours.p50_ms:.2f} |")
+    side_by_side(contestants, arguments.rounds, arguments.frames)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,12 @@ COMMANDS = {
     "train": ("training", "Fit a model."),
     "eval": ("training", "Score a model: maps under probe faults, or denoised IQ."),
     "export": ("export", "Turn a checkpoint into ONNX, or ONNX into a TensorRT plan."),
+    "calibrate": ("calibration", "Lower a model to FP16 or INT8, under an error budget."),
+    "verify": ("export", "Compare any two of checkpoint, ONNX file and plan."),
     "bench": ("runtime", "Measure an engine's latency, throughput and memory."),
     "doctor": ("runtime", "Say what this machine can run, and how to mend what it cannot."),
 }
-TRAINING_PACKAGES = "torch", "deepwave", "pymust", "onnx", "onnxscript"
+TRAINING_PACKAGES = "torch", "deepwave", "pymust", "onnxscript"
 
 
 class Commands(click.Group):

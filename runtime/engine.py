@@ -53,7 +53,9 @@ class Engine(ABC):
         self.backend, self.manifest = backend, backend.manifest
         self._release = weakref.finalize(self, backend.close)
         self._lock = threading.Lock()
-        if failures := selftest.failures(self.manifest.self_test, self.outputs(self.test_frame(self.manifest))):
+        answer = self.outputs(self.test_frame(self.manifest))
+        found = selftest.against_record(self.manifest.self_test, answer, self.manifest.budget)
+        if failures := [finding for finding in found if not finding.holds]:
             self.close()
             raise UsctError(
                 f"The model failed its self-test on {backend.name}: {failures[0]}. The file is damaged, or this back "
@@ -80,6 +82,10 @@ class Engine(ABC):
     def __call__(self, frame: ArrayLike) -> Any:
         """The model's `Result`. Raises FrameError, with the reason, for a frame that cannot give a trustworthy one."""
 
+    @abstractmethod
+    def prepared(self, frame: ArrayLike) -> NDArray[Any]:
+        """A user's frame with the `sample_axes`. Raises FrameError if its shape or type will not do."""
+
     def typical_frame(self) -> NDArray[Any]:
         """A synthetic frame of the size that the model was made for."""
         return self.test_frame(self.manifest)
@@ -101,7 +107,7 @@ class Engine(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _within_range(self, frame: NDArray[Any]) -> tuple[NDArray[Any], selftest.Outputs, float]:
+    def within_range(self, frame: NDArray[Any]) -> tuple[NDArray[Any], selftest.Outputs, float]:
         """The frame as it was run, its outputs, and what it had to be divided by.
 
         The graph's power reading stands in for a scan of the samples; only a frame that upsets it is scanned.

@@ -12,26 +12,36 @@ from usct_edge.runtime.gpu import Gpu
 
 FORMAT_VERSION = 1
 METADATA_KEY = "usct_edge"
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 class Versioned(msgspec.Struct):
     format_version: int
 
 
-class ModelManifest(Versioned, tag_field="kind"):
+class Budget(msgspec.Struct, frozen=True):
+    """How far a reduced precision may move any frame's image, in m/s or dB."""
+
+    mean: float
+    worst: float  # the mean of the worst thousandth of its pixels
+    phase_rad: float | None = None
+
+
+class ModelManifest(Versioned, tag_field="kind", kw_only=True):
     input_name: ClassVar[str]
     preset: str
-    precision: Literal["fp32"]
+    precision: Precision
     provenance: dict[str, Any]
     self_test: dict[str, bytes]  # PyTorch's outputs for the test frame, as `selftest.record` stores them
+    budget: Budget | None = None  # None in single precision
 
 
-class MuxManifest(ModelManifest, tag="mux"):
+class MuxManifest(ModelManifest, tag="mux", kw_only=True):
     input_name = "waveforms"
     geometry: Geometry
 
 
-class A2AManifest(ModelManifest, tag="a2a"):
+class A2AManifest(ModelManifest, tag="a2a", kw_only=True):
     input_name = "iq"
     probe: str | None
     shape: tuple[int, int, int]  # (N, H, W) of the frames that it was fitted to

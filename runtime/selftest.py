@@ -1,54 +1,82 @@
 """The known-answer test that every engine passes before it serves, and the tolerances that define agreement."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from usct_edge.runtime.manifest import Budget
+
 Outputs = Mapping[str, NDArray[np.float32]]
 MOST_STORED = 8192  # values of each output
+WORST_SHARE = 1e-3  # of the values, whose mean is the worst error under a budget
+FULL_SCALE = "of full scale"
 
 
-class Tolerance(NamedTuple):
-    mean: float
-    worst: float
+class Finding(NamedTuple):
+    name: str
+    value: float
+    limit: float
     unit: str
 
+    @property
+    def holds(self) -> bool:
+        return self.value <= self.limit
 
-def tolerance(name: str) -> Tolerance:
-    """For single precision. Other outputs, such as attention, are judged against their largest value."""
-    if name == "sos":
-        return Tolerance(0.05, 5.0, "m/s")
-    if name.endswith("_db"):
-        return Tolerance(0.02, 0.2, "dB")
-    return Tolerance(1e-3, 1e-2, "of full scale")
+    @property
+    def share(self) -> float:
+        """Of the limit. NaN uses more than any number."""
+        return self.value / self.limit if self.limit and np.isfinite(self.value) else 0.0 if self.holds else np.inf
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.value:.3g} {self.unit}, where {self.limit:g} is allowed"
 
 
-def mismatches(expected: Outputs, got: Outputs) -> list[str]:
-    found = []
+def tolerance(name: str, budget: Budget | None) -> tuple[float, float, str]:
+    """The mean and worst difference allowed, and their unit. Single precision has no `budget`."""
+    unit = "m/s" if name == "sos" else "dB" if name.endswith("_db") else FULL_SCALE
+    if budget is None:
+        return *{"m/s": (0.05, 5.0), "dB": (0.02, 0.2), FULL_SCALE: (1e-3, 1e-2)}[unit], unit
+    if name in ("sos", "bmode_db"):
+        return budget.mean, budget.worst, unit
+    return *{"dB": (0.1, 1.0), FULL_SCALE: (0.02, 0.2)}[unit], unit
+
+
+def findings(expected: Outputs, got: Outputs, budget: Budget | None = None) -> Iterator[Finding]:
     for name, reference in expected.items():
+        mean, worst, unit = tolerance(name, budget)
         if name not in got or got[name].shape != reference.shape:
-            found.append(f"{name} is missing or has another shape")
+            yield Finding(f"{name} is missing or has another shape, and is off by", np.inf, mean, unit)
             continue
-        allowed = tolerance(name)
-        error = abs(got[name] - reference)
-        if allowed.unit == "of full scale":
-            error = error / abs(reference).max()
-        if not (error.mean() <= allowed.mean and error.max() <= allowed.worst):
-            found.append(
-                f"{name} is off by {error.mean():.3g} {allowed.unit} on average and {error.max():.3g} at worst "
-                f"(allowed: {allowed.mean:g} and {allowed.worst:g})"
+        with np.errstate(invalid="ignore", over="ignore"):
+            error = abs(got[name] - reference).ravel()
+            if unit == FULL_SCALE:
+                error = error / (abs(reference).max() or 1)
+            yield Finding(f"{name} is off on average by", float(error.mean()), mean, unit)
+            yield Finding(
+                f"{name} is off at worst by", float(error.max() if budget is None else _tail(error)), worst, unit
             )
-    return found
+
+
+def _tail(error: NDArray[Any]) -> Any:
+    """One pixel on a bone's edge, or in a null of the speckle, can move far on a rounding that harms nothing."""
+    count = max(1, round(WORST_SHARE * error.size))
+    return np.partition(error, -count)[-count:].mean()
+
+
+def mismatches(expected: Outputs, got: Outputs, budget: Budget | None = None) -> list[str]:
+    return [str(finding) for finding in findings(expected, got, budget) if not finding.holds]
 
 
 def record(outputs: Outputs) -> dict[str, bytes]:
     return {name: values.astype("<f4").tobytes() for name, values in _thinned(outputs).items()}
 
 
-def failures(recorded: Mapping[str, bytes], outputs: Outputs) -> list[str]:
-    return mismatches({name: np.frombuffer(values, "<f4") for name, values in recorded.items()}, _thinned(outputs))
+def against_record(recorded: Mapping[str, bytes], outputs: Outputs, budget: Budget | None) -> list[Finding]:
+    return list(
+        findings({name: np.frombuffer(values, "<f4") for name, values in recorded.items()}, _thinned(outputs), budget)
+    )
 
 
 def _thinned(outputs: Outputs) -> Outputs:

@@ -1,3 +1,5 @@
+import json
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -106,3 +108,24 @@ def denoiser_checkpoint(request, cli, tmp_path_factory):
 def denoiser_onnx(cli, denoiser_checkpoint):
     cli("export", "onnx", denoiser_checkpoint, "--output", denoiser_checkpoint.with_suffix(".onnx"))
     return denoiser_checkpoint.with_suffix(".onnx")
+
+
+@pytest.fixture(scope="session")
+def iq_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("iq") / "iq.npy"
+    np.save(path, [scene(snr_db=db, shape=(64, 72), seed=10 + n)[0] for n, db in enumerate((0, 30, 10, 20, 5, 15))])
+    return path
+
+
+@pytest.fixture(scope="session")
+def reduced(cli, small_data, iq_file, tmp_path_factory):
+    """`reduced(model, precision)` calibrates once, and gives the file and the report."""
+
+    @cache
+    def calibrated(model, precision):
+        data = ("--data", iq_file) if Path(model).stem == "a2a" else ("--data", small_data, "--frames", 4)
+        output = tmp_path_factory.mktemp(precision) / "reduced.onnx"
+        options = "--precision", precision, "--output", output, "--device", "cpu", "--json"
+        return output, json.loads(cli("calibrate", model, *data, *options).stdout)
+
+    return calibrated

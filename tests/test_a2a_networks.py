@@ -26,7 +26,8 @@ def native_pool(z):
     return z.flatten(2).gather(2, (at := F.max_pool2d(z.abs(), 2, return_indices=True)[1]).flatten(2)).view(at.shape)
 
 
-def test_the_paper_network_equals_one_of_native_complex_operations():
+def test_the_paper_network_equals_one_of_native_complex_operations(monkeypatch):
+    monkeypatch.setattr(pairs, "TIE", 1e-9)
     torch.manual_seed(0)
     network, iq = PaperA2A(3), torch.randn(3, 16, 24, 2)
     for name, weights in network.named_parameters():
@@ -34,9 +35,9 @@ def test_the_paper_network_equals_one_of_native_complex_operations():
             weights.data.normal_(0, 0.1)
 
     def through(block, z):
-        for layer in block[::2]:
+        for layer, activation in zip(block[::2], block[1::2], strict=True):
             z = native_convolution(layer, z)
-            z = torch.complex(z.real.relu(), z.imag.relu())
+            z = torch.polar((z.abs() + activation.bias).relu(), z.angle())
         return z
 
     z = torch.view_as_complex(iq)[None]
@@ -49,6 +50,14 @@ def test_the_paper_network_equals_one_of_native_complex_operations():
         z = through(level, native_convolution(narrow, z).repeat_interleave(2, 2).repeat_interleave(2, 3) + skips.pop())
     expected = native_convolution(network.decoder.head, z)[0] * scale
     torch.testing.assert_close(network(iq)["denoised"], torch.view_as_real(expected), atol=1e-5, rtol=1e-4)
+
+
+def test_pooling_does_not_jump_at_a_tie():
+    pooled = [
+        pairs.max_pool(torch.tensor([[[[1.0, -size], [0, 0]], [[0, 0], [0, 0]]]]))[0, 0].item()
+        for size in (0.99, 1 - 1e-6, 1 + 1e-6, 1.01)
+    ]
+    assert pooled == pytest.approx([1, 0, 0, -1.01], abs=1e-3)
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 11]))

@@ -22,7 +22,7 @@ BACK_ENDS = [
     "onnx cpu",
     "double cuda-bindings",
     "double pycuda",
-    pytest.param("onnx cuda", marks=pytest.mark.gpu),
+    pytest.param("onnx cuda", marks=pytest.mark.gpu, id="onnx_cuda"),
     pytest.param("tensorrt cuda-bindings", marks=pytest.mark.gpu),
     pytest.param("tensorrt pycuda", marks=pytest.mark.gpu),
 ]
@@ -105,3 +105,10 @@ def test_a_denoiser_matches_pytorch_at_any_shape(open_engine, denoiser_checkpoin
         for apertures, shape in ((2, (128, 144)), (5, (67, 31)), (8, (20, 21))):
             frame = as_pairs(scene(engine.manifest.apertures or apertures, shape=shape)[0])
             assert not mismatches(reference.run(frame), engine.outputs(frame))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_reduced_precision_keeps_its_budget(open_engine, reduced, precision):
+    model, reference = reduced("a2a", precision)[0], TorchBackend(model_path("a2a", ".pt"))
+    with open_engine(model) as engine:
+        assert require_equivalence(reference.run, engine.outputs, engine.manifest).largest > 0

@@ -14,10 +14,10 @@ import pytest
 from usct_edge.runtime.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ["runtime", "training", "export"]
+PACKAGES = ["runtime", "training", "export", "calibration"]
 WITHOUT_TRAINING = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnx", "onnxscript"]))
+sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnxscript"]))
 from usct_edge.runtime.cli import main
 main()
 """

@@ -10,7 +10,7 @@ import pytest
 import scipy.io
 from PIL import Image
 
-from usct_edge.runtime.mux import pictures
+from usct_edge.runtime.pictures import LEFT, TOP
 from usct_edge.runtime.mux.frames import open_frames
 
 
@@ -66,7 +66,7 @@ def test_the_picture_shows_the_map_on_its_colour_scale(run, pair, tmp_path):
     np.save(tmp_path / "scan.npy", pair[0])
     run(tmp_path / "scan.npy", "--format", "npy, PNG,attention")
     files = {name: tmp_path / "out" / file for name, file in log(tmp_path)[0]["files"].items()}
-    shades = np.array(Image.open(files["png"]))[pictures.TOP :: 2, pictures.LEFT :: 2][:401, :161]
+    shades = np.array(Image.open(files["png"]))[TOP::2, LEFT::2][:401, :161]
     np.testing.assert_allclose(1380 + shades * (320 / 253), np.load(files["npy"]).clip(1380, 1700), atol=1.3)
     assert np.array(Image.open(files["attention"]).convert("L")).std() > 30
 

@@ -37,9 +37,7 @@ class MuxCheckpoint:
         _save(self, path, "mux", geometry=msgspec.to_builtins(self.network.geometry))
 
     def deployed(self) -> tuple[nn.Module, manifest.Manifest]:
-        return DeployedMux(self.network), manifest.MuxManifest(
-            manifest.FORMAT_VERSION, self.preset, "fp32", self.provenance, {}, self.network.geometry
-        )
+        return DeployedMux(self.network), manifest.MuxManifest(**_described(self), geometry=self.network.geometry)
 
 
 @dataclass
@@ -54,19 +52,16 @@ class A2ACheckpoint:
         _save(self, path, "a2a", probe=self.probe, shape=self.shape)
 
     def deployed(self) -> tuple[nn.Module, manifest.Manifest]:
-        return DeployedA2A(self.network), manifest.A2AManifest(
-            manifest.FORMAT_VERSION,
-            self.preset,
-            "fp32",
-            self.provenance,
-            {},
-            self.probe,
-            self.shape,
-            self.network.apertures,
-        )
+        made_for: dict[str, Any] = {"probe": self.probe, "shape": self.shape, "apertures": self.network.apertures}
+        return DeployedA2A(self.network), manifest.A2AManifest(**_described(self), **made_for)
 
 
 Checkpoint = MuxCheckpoint | A2ACheckpoint
+
+
+def _described(checkpoint: Checkpoint) -> dict[str, Any]:
+    own = {"preset": checkpoint.preset, "provenance": checkpoint.provenance}
+    return {"format_version": manifest.FORMAT_VERSION, "precision": "fp32", "self_test": {}, **own}
 
 
 def _save(checkpoint: Checkpoint, path: Path, kind: str, **made_for: Any) -> None:

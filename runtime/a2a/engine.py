@@ -94,15 +94,18 @@ class A2AEngine(Engine):
         rows, columns = (np.arange(size) for size in self.manifest.shape[1:])
         return frame.view(np.complex64)[..., 0].take(rows, 1, mode="wrap").take(columns, 2, mode="wrap")
 
-    def __call__(self, frame: ArrayLike) -> Result:
-        began = time.perf_counter()
+    def prepared(self, frame: ArrayLike) -> NDArray[Any]:
         pairs = checks.as_pairs(frame)
         if self.manifest.apertures not in (None, len(pairs)):
             raise FrameError(
                 f"The frame has {len(pairs)} sub-apertures, but this model was fitted to {self.manifest.apertures}. "
                 "Fit it again, or use the edge preset, which takes any number."
             )
-        pairs, outputs, scale = self._within_range(pairs)
+        return pairs
+
+    def __call__(self, frame: ArrayLike) -> Result:
+        began = time.perf_counter()
+        pairs, outputs, scale = self.within_range(self.prepared(frame))
         health, iq = checks.examine(pairs), outputs["denoised"].view(np.complex64)[..., 0]
         if not np.isfinite(outputs["bmode_db"].sum()):
             raise FrameError("The model gave NaN for this frame. Acquire it again.", health)

@@ -19,12 +19,13 @@ CUDA_REMEDY = "Run pip install 'onnxruntime-gpu[cuda,cudnn]', use a TensorRT pla
 
 
 class OnnxBackend(Backend):
-    def __init__(self, path: Path, device: str) -> None:
+    def __init__(self, path: Path, device: str, model: bytes | None = None) -> None:
+        """`model` is the content of a file that has not been written, with any FP16 already `rounded`."""
         cuda = device != "cpu" and gpu.find_gpu() is not None
         if device == "cuda" and not cuda:
             raise UsctError(f"CUDA was asked for, but no NVIDIA GPU was found. {NO_GPU_REMEDY}, or pass --device cpu.")
         with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
-            model = path.read_bytes()
+            unwritten, model = model is not None, model or path.read_bytes()
             self.session = open_session(model, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
             metadata = self.session.get_modelmeta().custom_metadata_map
             if METADATA_KEY not in metadata:
@@ -39,6 +40,12 @@ class OnnxBackend(Backend):
                 "Running on the CPU, as ONNX Runtime cannot use the GPU. %s", CUDA_REMEDY
             )
         self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if on_gpu else 'the CPU'}"
+        if self.manifest.precision != "fp32" and not on_gpu and not unwritten:
+            import onnx
+
+            from usct_edge.runtime.backends.half import rounded
+
+            self.session = open_session(rounded(onnx.load_from_string(model)).SerializeToString())
         self.digest = sha256(model)
         self.outputs = [output.name for output in self.session.get_outputs()]
         self.input_shape = tuple(size if isinstance(size, int) else -1 for size in self.session.get_inputs()[0].shape)

@@ -17,6 +17,7 @@ def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSessi
     options.intra_op_num_threads = min(cores, MOST_THREADS)
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
     options.add_session_config_entry("session.dynamic_block_base", "4")  # A delayed thread gets less of the work.
+    options.add_session_config_entry("session.x64quantprecision", "1")  # The faster INT8 kernel saturates without VNNI.
     providers: list[Any] = ["CPUExecutionProvider"]
     if cuda:
         if hasattr(onnxruntime, "preload_dlls"):

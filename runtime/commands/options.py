@@ -31,13 +31,13 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON."
 seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of every random draw.")
 
 
-def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path], Path]:
-    """A callback for --output."""
+def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path | None], Path | None]:
+    """A callback for an option that names a file to write."""
 
-    def check(context: click.Context, option: click.Parameter, output: Path) -> Path:
-        if output.suffix.lower() != suffix:
+    def check(context: click.Context, option: click.Parameter, output: Path | None) -> Path | None:
+        if output and output.suffix.lower() != suffix:
             raise UsctError(
-                f"{output} does not end in {suffix}, by which such files are recognised. Rename the --output."
+                f"{output} does not end in {suffix}, by which such files are recognised. Rename the {option.opts[0]}."
             )
         return output
 
@@ -53,6 +53,6 @@ def report(as_json: bool, facts: dict[str, Any], text: str) -> None:
     click.echo(json.dumps(facts, indent=2, default=str) if as_json else text)
 
 
-def unused(name: str) -> Path:
+def unused(name: str, suffix: str = "") -> Path:
     """`name`, or else the first of name-2, name-3... that does not exist."""
-    return next(path for n in count(1) if not (path := Path(name if n == 1 else f"{name}-{n}")).exists())
+    return next(path for n in count(1) if not (path := Path((name if n == 1 else f"{name}-{n}") + suffix)).exists())

@@ -35,7 +35,7 @@ class FrameCheck:
         self.polarity = PolarityCheck(geometry)
         self.apart_mm = abs(geometry.offset_mm)
         self.pulse_us = geometry.arrival_us(FASTEST_M_S), geometry.arrival_us(SLOWEST_M_S)
-        self.beside = self.apart_mm.argmin(1)  # the receiver at each source's place
+        self.twin = self.apart_mm.argmin(1)  # the receiver at each source's place
         self.has_twin = self.apart_mm.min(1) < geometry.wavelength_mm / 2
 
     def fault(self, frame: NDArray[Any], outputs: Outputs, health: Health) -> Fault | None:
@@ -76,7 +76,7 @@ class FrameCheck:
         wrong = np.flatnonzero(abs(late_us) > PULSE_PERIODS / self.geometry.pulse_mhz)
         if not len(wrong):
             return None
-        numbers = (self.fires[where[0]] * len(self.beside) + where[1])[wrong].tolist()
+        numbers = (self.fires[where[0]] * len(self.twin) + where[1])[wrong].tolist()
         whose = "every transmitter" if len(wrong) == len(beside) else f"transmitters {numbers}"
         when = "later" if late_us[wrong[0]] > 0 else "earlier"
         return f"beside {whose}, the pulse peaks {abs(late_us[wrong[0]]):.1f} us {when} than the geometry has it"
@@ -84,9 +84,9 @@ class FrameCheck:
     def _one_way(self, arrival_us: NDArray[np.float32], clear: NDArray[np.bool_]) -> str | None:
         """Reciprocity: between two places, a wave takes as long in either direction."""
         there, back = self.throughs
-        pairs = clear[there][:, self.beside] & clear[back][:, self.beside].T & self.has_twin & self.has_twin[:, None]
+        pairs = clear[there][:, self.twin] & clear[back][:, self.twin].T & self.has_twin & self.has_twin[:, None]
         lead_us = self.geometry.paths[there].start_us - self.geometry.paths[back].start_us
-        apart_us = (arrival_us[there][:, self.beside] + lead_us - arrival_us[back][:, self.beside].T)[pairs]
+        apart_us = (arrival_us[there][:, self.twin] + lead_us - arrival_us[back][:, self.twin].T)[pairs]
         # Records that start together are cut into the same blocks, whose coarseness then cancels.
         allowed_us = self.slack_us if lead_us else RECIPROCITY_PERIODS / self.geometry.pulse_mhz
         if len(apart_us) < LEAST_PAIRS or abs(apart_us.clip(-2 * self.slack_us, 2 * self.slack_us).mean()) < allowed_us:

@@ -77,7 +77,7 @@ class MuxEngine(Engine):
 
     def __call__(self, frame: ArrayLike) -> Result:
         began = time.perf_counter()
-        frame, outputs, _ = self._within_range(self._checked(frame))
+        frame, outputs, _ = self.within_range(self.prepared(frame))
         health = assess(outputs, self.geometry, self.limits)
         if health.verdict != "unusable" and (fault := self._check.fault(frame, outputs, health)):
             health = replace(health, verdict="unusable", reason=fault.reason, action=fault.action)
@@ -91,7 +91,7 @@ class MuxEngine(Engine):
             outputs["sos"], health, outputs["attention"], outputs["routing"], 1e3 * (time.perf_counter() - began)
         )
 
-    def _checked(self, frame: ArrayLike) -> NDArray[Any]:
+    def prepared(self, frame: ArrayLike) -> NDArray[Any]:
         frame, shapes = as_array(frame), frame_shapes(self.geometry)
         if frame.dtype.kind not in "fiu":
             raise FrameError(f"The frame holds {frame.dtype} values. Pass real RF samples, as floats or integers.")

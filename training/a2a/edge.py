@@ -19,9 +19,9 @@ from usct_edge.training.layers import Residual, convolution, fold_batch_norm
 TAPS = 11
 NARROW, WIDE = 16, 32
 WIDTHS = NARROW, NARROW, WIDE, WIDE, WIDE  # from a half of the frame's resolution to a 32nd
-MOMENTS, FEATURES = 9, 7
+MOMENTS, FEATURES = 9, 8
 FLOOR = 1e-9  # of the frame's mean power
-LEAST_GAIN = 0.04
+LEAST_GAIN = 0.08
 
 
 def mixtures(apertures: int, device: torch.device | None = None) -> Tensor:
@@ -77,12 +77,15 @@ class Moments(nn.Module):
         return in_band + F.conv2d(F.pad(removed * removed, (0, 2, 0, 1)), self.outside, stride=(2, 4))
 
 
-def ratios(moments: Tensor) -> Tensor:
-    """(batch, FEATURES, ...): the compound's level, its ratios to the other powers, and its coherence with them."""
+def ratios(moments: Tensor, usual: Tensor) -> Tensor:
+    """(batch, FEATURES, ...): the compound's level, its ratios to the other powers, and its coherence with them.
+
+    `usual` is the whole frame's ratio of the slow mixture to the compound. Clutter has a higher one than tissue.
+    """
     y, slow, fast, y_outside, fast_outside = moments[:, :5].clamp(min=FLOOR).split(1, 1)
-    cross = moments[:, 5:].square().split(1, 1)
+    cross, focus = moments[:, 5:].square().split(1, 1), y / slow
     y_outside, fast_outside = y_outside + 1e-4 * y, fast_outside + 1e-4 * y
-    logs = torch.cat([y, y / slow, y / fast, y_outside / y, y_outside / fast_outside], 1).log() / 3
+    logs = torch.cat([y, focus, y / fast, y_outside / y, y_outside / fast_outside, focus * usual], 1).log() / 3
     coherence = torch.cat([(cross[0] + cross[1]) / (y * slow), (cross[2] + cross[3]) / (y * fast)], 1)
     return torch.cat([logs, 3 * coherence.clamp(max=1)], 1)
 
@@ -185,7 +188,8 @@ class EdgeA2A(nn.Module):
             levels = [padded(moments / power, 2 ** len(WIDTHS[1:]))]
             for _ in WIDTHS[1:]:
                 levels.append(F.avg_pool2d(levels[-1], 2))
-            features = [ratios(level) for level in (*levels, overall / power)]
+            y, slow = (overall[:, :2] / power).clamp(min=FLOOR).split(1, 1)
+            features = [ratios(level, slow / y) for level in (*levels, overall / power)]
         logits, pyramid = self.anatomy(features)
         signal, clutter, outside = (3 * logits.float()).split(1, 1)
         fast = levels[2][:, 2:3] + levels[2][:, 4:5]

@@ -13,6 +13,9 @@ from usct_edge.training.a2a import passband, scenes
 from usct_edge.training.a2a.edge import mixtures
 from usct_edge.training.a2a.scenes import smoothed
 
+CLUTTER_EXPONENT, LEAST_KEPT = 3, 0.015
+BACKGROUND_DB, CLEAR_DB = -28, 11  # Dimming starts under both, and reaches 10 dB a few dB further on.
+
 
 class Examples(NamedTuple):
     """Complex images. The mixtures are (batch, 3, H, W), and the rest describe the first of them."""
@@ -20,7 +23,7 @@ class Examples(NamedTuple):
     whole: Tensor
     inside: Tensor
     clean: Tensor
-    tissue: Tensor  # as in `Scenes`
+    tissue: Tensor  # the share of its power to keep
     noise_power: Tensor
 
 
@@ -64,15 +67,17 @@ class Bank:
         z, x = (torch.linspace(0, 1, length, device=self.device) for length in shape)
         z = z[:, None]
         # The noise is set against the brighter tissue, and rises with depth under time-gain compensation.
-        local = smoothed(_power(clean[:, 0]), [4, 4])[:, ::4, ::4].flatten(1).sort().values
-        bright = local[:, round(0.92 * local.shape[1]), None, None, None]
+        local = smoothed(_power(clean[:, :1]), [4, 4])
+        ranked = local[..., ::4, ::4].flatten(1).sort().values
+        bright = ranked[:, round(0.92 * ranked.shape[1]), None, None, None]
         snr_db = np.where(
             rng.random((batch, 1, 1)) < 0.7, rng.uniform(-2, 25, (batch, 1, 1)), rng.uniform(20, 60, (batch, 1, 1))
         )
         slope_db = self._on_device(self._some(batch, 0.4, -5, 25))
         noise = noise * 10 ** ((slope_db * (z - 0.5) - self._on_device(snr_db)) / 20)
-        clean = clean / bright.sqrt()
+        clean, local = clean / bright.sqrt(), local / bright
         noise_power = smoothed(_power(noise[:, 0]), [10, 10])
+        clean, tissue = self._with_lesions(clean, local, self.tissue[scanner_at, scene_at, None], noise_power[:, None])
 
         opening, apex = (
             self._on_device(self._some(batch, 0.25, 0.3, 1.2)),
@@ -88,12 +93,36 @@ class Bank:
             whole,
             self._band(whole, clean[:, 0]),
             clean[:, 0],
-            self.tissue[scanner_at, scene_at],
+            tissue,
             noise_power * shown[:, 0],
         )
         if rng.random() < 0.1:
             return Examples(*(image.mT for image in images))
         return Examples(*images)
+
+    def _with_lesions(self, clean: Tensor, local: Tensor, share: Tensor, noise_power: Tensor) -> tuple[Tensor, Tensor]:
+        """Small lesions near the noise's level are what a denoiser loses, and are too rare by chance. So some are added,
+        from speckle that lies elsewhere in the scene. Returns the share of each pixel's power to keep as well."""
+        batch, size, rng = len(clean), clean.shape[-1], self.rng
+        z, x = torch.arange(size, device=self.device)[:, None], torch.arange(size, device=self.device)
+        power = torch.zeros_like(local)
+        for _ in range(3):
+            row, column, wide = (
+                self._on_device(rng.uniform(*span, (batch, 1, 1))) for span in ((0, size), (0, size), (0.7, 1.4))
+            )
+            radius = self._on_device(np.exp(rng.uniform(np.log(7), np.log(30), (batch, 1, 1))))
+            level = self._on_device(10 ** rng.uniform(-0.3, 0.9, (batch, 1, 1)) * (rng.random((batch, 1, 1)) < 0.4))
+            power = power + level * (radius - torch.hypot(z - row, (x - column) / wide)).div(3).clamp(0, 1)
+        shift = tuple(map(int, rng.integers(size // 4, 3 * size // 4, 2)))
+        power = power * noise_power * share.roll(shift, (2, 3)) ** 4
+        clean = clean + (clean / local.clamp(min=1e-12).sqrt()).roll(shift, (2, 3)) * power.sqrt()
+        # Where clutter is most of the power, what tissue there is cannot be told from it, and goes with it.
+        kept = share**CLUTTER_EXPONENT
+        # So does a background far under the bright tissue, such as blood, unless it stands clear of the noise.
+        background = ((BACKGROUND_DB - 10 * (share * local).clamp(min=1e-12).log10()) / 6).clamp(0, 1)
+        buried = ((CLEAR_DB - 10 * (share * local / noise_power).clamp(min=1e-12).log10()) / 5).clamp(0, 1)
+        kept = (kept * 10 ** (-background * buried)).clamp(min=LEAST_KEPT)
+        return clean, ((kept * local + power) / (local + power).clamp(min=1e-12))[:, 0]
 
     def _recoloured(self, beamformed: Tensor, white: Tensor) -> Tensor:
         """Noise from the channels, white noise, and white noise that was smoothed, alone or mixed."""

@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.engine import normalised
 from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.frames import input_files, spread
+from usct_edge.runtime.frames import spread
+from usct_edge.runtime.selection import Selection
 from usct_edge.training.a2a.deployed import Denoiser
 from usct_edge.training.a2a.edge import EdgeA2A
 from usct_edge.training.a2a.edge_fit import fit_edge
@@ -55,23 +57,22 @@ def compound(pairs: Tensor) -> NDArray[np.complex64]:
 
 
 def read_samples(source: Path, most: int, key: str | None, axes: str | None) -> tuple[list[Sample], Grid | None]:
-    """Up to `most` frames from all over a file or folder. Bad ones are left out, with a warning."""
-    samples, faults, files = [], [], input_files(source)
-    chosen = [files[n] for n in spread(len(files), most)]
-    for path in chosen:
-        with open_iq(path, key, axes) as frames:
-            for index in spread(len(frames), most // len(chosen)):
-                try:
-                    samples.append(Sample(frames[index]))
-                except FrameError as error:
-                    faults.append(f"Frame {index} of {path} cannot be learned from. {error}")
+    """Up to `most` frames from all over a file or folder, and the last one's grid. Bad ones are left out, with a warning."""
+    samples, faults, selection = [], [], Selection.of(source, partial(open_iq, key=key, axes=axes), most)
+    for name, frame in selection:
+        try:
+            samples.append(Sample(frame))
+            shown = selection.places[len(samples) + len(faults) - 1][0]
+        except FrameError as error:
+            faults.append(f"Nothing can be learned from {name}. {error}")
     if not samples:
         raise UsctError(faults[0])
     if len(shapes := {tuple(sample.pairs.shape[:3]) for sample in samples}) > 1:
         raise UsctError(f"{source} holds frames of the shapes {sorted(shapes)}. Fit each sequence by itself.")
     for fault in faults:
         logging.getLogger(__name__).warning(fault)
-    return samples, frames.grid
+    with selection.open(shown) as frames:
+        return samples, frames.grid
 
 
 def starting_weights() -> EdgeA2A:

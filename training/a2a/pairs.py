@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 BLOCK = 8  # Pixels that the band filter computes at once: 16 real channels fill a CPU's vector registers.
+TIE = 0.004  # the relative difference of power within which pooling blends
 
 
 def real_form(real: Tensor, imaginary: Tensor) -> Tensor:
@@ -30,21 +31,37 @@ def modulus(x: Tensor) -> Tensor:
     return x.unflatten(1, (-1, 2)).square().sum(2).clamp(min=1e-24).sqrt()
 
 
+class ModReLU(nn.Module):
+    """Takes a learned amount off the modulus, and keeps the phase. `channels` counts real ones."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.full((channels // 2, 1, 1), -0.1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        size = modulus(x)
+        return (x.unflatten(1, (-1, 2)) * ((size + self.bias).relu() / size.clamp(min=1e-6))[:, :, None]).flatten(1, 2)
+
+
 def max_pool(x: Tensor) -> Tensor:
-    """Of each 2 x 2 pixels, the value of the largest modulus. H and W are even."""
-    for first, second in (
-        ((..., slice(0, None, 2), slice(None)), (..., slice(1, None, 2), slice(None))),
-        ((..., slice(0, None, 2)), (..., slice(1, None, 2))),
-    ):
-        a, b = x[first].unflatten(1, (-1, 2)), x[second].unflatten(1, (-1, 2))
-        x = torch.where(a.square().sum(2, keepdim=True) >= b.square().sum(2, keepdim=True), a, b).flatten(1, 2)
-    return x
+    """Of each 2 x 2 pixels, the value of the largest modulus. H and W are even.
+
+    Values that all but tie are blended. Rounding would otherwise choose between them, and back ends would disagree.
+    """
+    x = x.unflatten(1, (-1, 2))
+    for axis in (3, 4):
+        a, b = x.unflatten(axis, (-1, 2)).unbind(axis + 1)
+        first, second = (part.square().sum(2, keepdim=True) for part in (a.detach(), b.detach()))
+        x = b + (a - b) * ((first - second) / (TIE * (first + second)).clamp(min=1e-30) + 0.5).clamp(0, 1)
+    return x.flatten(1, 2)
 
 
 def padded(x: Tensor, step: int) -> Tensor:
     """With zeros below and to the right, up to a multiple of `step`."""
     rows, columns = x.shape[-2:]
-    return F.pad(x, (0, (columns + step - 1) // step * step - columns, 0, (rows + step - 1) // step * step - rows))
+    # Padded by the most and then cut, as TensorRT cannot prove that a computed padding is not negative.
+    x = F.pad(x, (0, step - 1, 0, step - 1))
+    return x.narrow(-2, 0, (rows + step - 1) // step * step).narrow(-1, 0, (columns + step - 1) // step * step)
 
 
 def band_kernels(axial: Tensor, lateral: Tensor) -> list[Tensor]:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.training.a2a.pairs import ComplexConv, max_pool, modulus, padded
+from usct_edge.training.a2a.pairs import ComplexConv, ModReLU, max_pool, modulus, padded
 
 WIDTHS = 16, 32, 64  # complex channels
 
@@ -16,7 +16,9 @@ Block = Callable[[int, int], nn.Module]
 
 
 def block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(ComplexConv(inputs, outputs), nn.ReLU(), ComplexConv(outputs, outputs), nn.ReLU())
+    return nn.Sequential(
+        ComplexConv(inputs, outputs), ModReLU(2 * outputs), ComplexConv(outputs, outputs), ModReLU(2 * outputs)
+    )
 
 
 class Encoder(nn.Module):

@@ -56,11 +56,12 @@ def losses(network: EdgeA2A, summary: Tensor) -> Tensor:
     error, got, true, miss, before = smoothed(torch.stack(powers), [1.2, 1.2]).clamp(min=0)
     floor = 0.002 * before + 1e-12
     too_bright = ((got + floor) / (true + floor)).log()
+    dimmed = (too_bright < 0) * ((true / (before + 1e-12) - 0.15) / 0.2).clamp(0, 1)
     estimated = enlarged(network.noise_power(reading), rows, columns, 4.0)[:, 0]
     terms = [
         (error + floor + 0.02 * noise).log(),
         # Dimming tissue is the worse fault. The square makes the network hedge, where it would otherwise flip.
-        (0.5 * too_bright.abs() + 0.15 * too_bright.square()) * (1 + 0.3 * (too_bright < 0)),
+        (0.5 * too_bright.abs() + 0.15 * too_bright.square()) * (1 + 3 * dimmed),
         (miss + floor + 0.05 * noise).log() * 0.3,
         ((estimated + floor.detach()) / (noise + floor.detach())).log().abs() * 0.3,
     ]

@@ -19,7 +19,6 @@ SAMPLES_PER_WAVELENGTH = 8
 MARGIN = 0.12  # Scatterers lie this far beyond each side of the image, as their side lobes reach in.
 SCENES = 6  # for each scanner, whose delays they share
 MAP = 160  # cells along each side of an echogenicity map
-LEAST_TISSUE = 0.02  # Clutter is dimmed by no more than this, as a guess at it can be wrong.
 LOBE_MARGIN = 2.5  # Power above this many times what the tissue under it explains is clutter.
 
 
@@ -81,27 +80,34 @@ def simulate(rng: np.random.Generator, size: int, device: torch.device) -> Scene
     # The last scene is uniform: it tells how bright and how coarse this scanner's speckle is at each place.
     maps = np.stack([*(echogenicity(rng) for _ in range(SCENES)), np.ones((MAP, MAP))], 2)
     strength = torch.tensor(maps, dtype=torch.float32, device=device)[cells[:, 1], cells[:, 0]]
-    strength = strength * torch.randn(strength.shape, dtype=torch.complex64, device=device)
+    speckle = torch.randn(strength.shape, dtype=torch.complex64, device=device)
     for scene in np.flatnonzero(rng.random(SCENES) < 0.4):
         wires = 10 ** rng.uniform(0.2, rng.uniform(0.8, 2.2), rng.integers(1, 25))
-        strength[rng.integers(len(place), size=len(wires)), scene] = strength.new_tensor(wires)
-    images = _images(scanner, place, strength, size, rng)
+        at = rng.integers(len(place), size=len(wires)), scene
+        strength[at], speckle[at] = strength.new_tensor(wires), 1
+    images = _images(scanner, place, strength * speckle, size, rng)
 
-    compound = images[:-1].sum(1)
-    power, uniform = compound.abs().square(), compound[-1]
-    blur = [1.3 * _speckle_size(uniform, axis) for axis in (0, 1)]
-    pixel = (place * size).long().clamp(-1, size) + 1
-    deposit = torch.zeros((size + 2) ** 2, SCENES + 1, device=device)
-    deposit.index_add_(0, pixel[:, 1] * (size + 2) + pixel[:, 0], strength.abs().square())
-    deposit = deposit.T.reshape(-1, size + 2, size + 2)[:, 1:-1, 1:-1]
-    wide = [size / 12] * 2
-    explained = smoothed(deposit[:-1], blur) * smoothed(power[-1], wide) / smoothed(deposit[-1], wide)
-    tissue = (LOBE_MARGIN * explained / smoothed(power[:-1], blur).clamp(min=1e-20)).clamp(LEAST_TISSUE, 1)
+    tissue = _tissue_share(images[:-1].sum(1), place, strength)
     if scanner.listeners[0] != slice(None):  # Grating lobes then hide what coherence would say of clutter.
         tissue = torch.ones_like(tissue)
     images = F.pad(images, (0, 0, 0, 0, 0, MOST_APERTURES - scanner.apertures))
     noise = images[-1] / images[-1, : scanner.apertures].abs().square().mean().sqrt()
     return Scenes(images[:SCENES], tissue, noise, scanner.apertures)
+
+
+def _tissue_share(compounds: Tensor, place: Tensor, strength: Tensor) -> Tensor:
+    """How much of each image's power the scatterers right under it explain. The last image is of uniform tissue."""
+    size, power = compounds.shape[-1], compounds.abs().square()
+    cell = [_speckle_size(compounds[-1], axis) for axis in (0, 1)]
+    pixel = (place * size).floor().long().clamp(-1, size) + 1
+    under = power.new_zeros((size + 2) ** 2, len(power)).index_add_(
+        0, pixel[:, 1] * (size + 2) + pixel[:, 0], strength**2
+    )
+    under = smoothed(under.T.reshape(-1, size + 2, size + 2)[:, 1:-1, 1:-1], cell)
+    explained = under[:-1] / under[-1].clamp(min=1e-20) * smoothed(power[-1], [size / 12] * 2)
+    # The lesser of two means: the wider evens out speckle, and the narrower keeps to edges.
+    seen = torch.minimum(*(smoothed(power[:-1], [factor * side for side in cell]) for factor in (1.3, 3)))
+    return (LOBE_MARGIN * explained / seen.clamp(min=1e-20)).clamp(0, 1)
 
 
 def echogenicity(rng: np.random.Generator) -> np.ndarray:

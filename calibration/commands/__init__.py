@@ -1,0 +1,1 @@
+"""The commands that calibrate, one to a module."""

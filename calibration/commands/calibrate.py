@@ -1,0 +1,134 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import UsctError
+
+if TYPE_CHECKING:
+    from usct_edge.calibration.search import Calibration
+    from usct_edge.runtime.manifest import Precision
+
+TIMED_FRAMES = 15
+
+
+@click.command()
+@click.argument("model")
+@click.option("--data", type=options.PATH, required=True, help="A file or folder of your own frames.")
+@click.option("--precision", type=click.Choice(["fp16", "int8"], case_sensitive=False), required=True)
+@click.option(
+    "--output", type=options.FILE, required=True, callback=options.ending_in(".onnx"), help="The file to write."
+)
+@click.option("--mean", type=float, help="The mean error allowed in any frame.  [default: 1 m/s, or 0.5 dB]")
+@click.option("--worst", type=float, help="The same in its worst 0.1% of pixels.  [default: 50 m/s, or 12 dB]")
+@click.option("--phase", type=float, help="A2A's mean phase error.  [default: 0.05 rad]")
+@click.option("--target", type=click.Choice(["gpu", "cpu"]), default="gpu", help="For a GPU, INT8 has FP16 around it.")
+@click.option("--frames", type=click.IntRange(2), default=24, help="The most to use. A third are held out.")
+@options.key
+@options.axes
+@options.device
+@options.overwrite
+@options.as_json
+def command(
+    model: str,
+    data: Path,
+    precision: "Precision",
+    output: Path,
+    mean: float | None,
+    worst: float | None,
+    phase: float | None,
+    target: str,
+    frames: int,
+    key: str | None,
+    axes: str | None,
+    device: str,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Lower the precision of MODEL (an .onnx file, mux or a2a) as far as an error budget allows on your frames.
+
+    Exits with 1, and writes nothing, if the budget cannot be met.
+    """
+    import math
+    from functools import partial
+
+    import msgspec
+
+    from usct_edge.calibration.search import Search
+    from usct_edge.export.criteria import criteria_of
+    from usct_edge.export.verification_report import finding_as_json
+    from usct_edge.runtime import timing
+    from usct_edge.runtime.bundled import model_path
+    from usct_edge.runtime.files import refuse_existing, whole
+    from usct_edge.runtime.loading import load
+    from usct_edge.runtime.manifest import sha256
+    from usct_edge.runtime.selection import Selection
+
+    source = model_path(model, ".onnx")
+    if source.suffix.lower() != ".onnx":
+        raise UsctError(f"{source} is not an ONNX file. Make one with: usct-edge export onnx")
+    if output.resolve() == source.resolve():
+        raise UsctError("--output is the model itself, whose single-precision weights would be lost. Choose another.")
+    refuse_existing(output, overwrite=overwrite)
+    with load(source, "cpu") as engine:
+        if engine.manifest.precision != "fp32":
+            raise UsctError(
+                f"{source} is already {engine.manifest.precision}. Calibrate the file that it was made from."
+            )
+        criteria = criteria_of(engine.manifest)
+        given = {
+            name: limit for name, limit in (("mean", mean), ("worst", worst), ("phase_rad", phase)) if limit is not None
+        }
+        if not all(0 < limit < math.inf for limit in given.values()):
+            raise UsctError("A limit of the budget is not a positive number. Check --mean, --worst and --phase.")
+        if phase is not None and criteria.budget.phase_rad is None:
+            raise UsctError("--phase is for A2A. Leave it out.")
+        budget = msgspec.structs.replace(criteria.budget, **given)
+        selection = Selection.of(data, partial(engine.open_frames, key=key, axes=axes), frames)
+        found = Search(source, engine, criteria, precision, budget).run(
+            selection, precision == "fp16" or target == "gpu"
+        )
+
+    times_ms = []
+    with whole(output) as written:
+        written.write_bytes(found.model)
+        for path in (source, written):
+            with load(path, device) as timed:
+                times_ms.append(timing.Timing.of(timing.seconds_each(timed, [found.example], TIMED_FRAMES)).p50_ms)
+    facts = {
+        "output": output,
+        "sha256": sha256(found.model),
+        "precision": precision,
+        "budget": msgspec.to_builtins(budget) | {"unit": criteria.unit},
+        "frames": {"calibration": found.frames[0], "held_out": found.frames[1]},
+        "layers": [layer._asdict() for layer in found.layers],
+        "held_out": [finding_as_json(each.finding) | {"case": each.case} for each in found.held_out],
+        "speed": {
+            "backend": timed.backend.name,
+            "source_ms": times_ms[0],
+            "result_ms": times_ms[1],
+            "slower": times_ms[1] > times_ms[0],
+        },
+    }
+    options.report(as_json, facts, _text(found, facts, criteria.image))
+
+
+def _text(found: "Calibration", facts: dict[str, Any], image: str) -> str:
+    width, speed = max(len(layer.name) for layer in found.layers), facts["speed"]
+    lines = [f"{'layer':{width}}  {'operator':13}  {'work':>6}  precision"]
+    lines += [
+        f"{layer.name:{width}}  {layer.operator:13}  {layer.work:6.1%}  {layer.precision}"
+        + (f" ({layer.reason})" if layer.reason else "")
+        for layer in found.layers
+    ]
+    shares = {
+        name: sum(layer.work for layer in found.layers if layer.precision == name) for name in ("int8", "fp16", "fp32")
+    }
+    lines.append(f"Of the layers' work: {', '.join(f'{share:.0%} {name}' for name, share in shares.items() if share)}.")
+    lines.append(f"At worst, on {found.frames[1]} held-out frames, each also with faults, very weak and very strong:")
+    lines += sorted(f"  {each.finding}" for each in found.held_out if each.finding.name.startswith((image, "the ")))
+    lines.append(f"With {speed['backend']}, a frame takes {speed['result_ms']} ms, and took {speed['source_ms']} ms.")
+    if speed["slower"]:
+        lines.append("The result is SLOWER here. Use it only where its plan proves faster, with: usct-edge bench")
+    return "\n".join([*lines, f"Wrote {facts['output']}."])

@@ -1,0 +1,174 @@
+"""Choosing each layer's precision: as low as the budget allows, judged with a GPU's own rounding."""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import onnx
+from tqdm import tqdm
+
+from usct_edge.calibration.cases import Cases, Named, split
+from usct_edge.calibration.lowering import Graph, lowered
+from usct_edge.export.criteria import Criteria, Frame
+from usct_edge.export.divergence import layer_name
+from usct_edge.runtime import selftest
+from usct_edge.runtime.backends.onnx import OnnxBackend
+from usct_edge.runtime.backends.half import rounded
+from usct_edge.runtime.engine import Engine
+from usct_edge.runtime.errors import CheckError
+from usct_edge.runtime.manifest import METADATA_KEY, Budget, Precision
+from usct_edge.runtime.selection import Selection
+from usct_edge.runtime.selftest import Finding
+
+MARGIN = 0.7  # of the budget, that calibration may use: other frames and other hardware need the rest
+RANKING_CASES, GROUP = 2, 8
+LEAST_INT8_WORK = 0.002  # A layer with a smaller share of the work cannot repay its conversions.
+
+
+class Layer(NamedTuple):
+    name: str
+    operator: str
+    work: float  # its share of all the layers'
+    precision: Precision
+    reason: str | None  # why it is no lower
+
+
+class Worst(NamedTuple):
+    case: str
+    finding: Finding
+
+    def __str__(self) -> str:
+        return f"on {self.case}, {self.finding}"
+
+
+@dataclass
+class Calibration:
+    model: bytes
+    layers: list[Layer]
+    held_out: list[Worst]  # each finding at its worst
+    frames: tuple[int, int]  # calibrated on, and held out
+    example: Frame  # one of those, as the user gave it
+
+
+class Search:
+    def __init__(self, source: Path, engine: Engine, criteria: Criteria, precision: Precision, budget: Budget) -> None:
+        self.engine, self.criteria, self.budget = engine, criteria, budget
+        self.manifest = msgspec.structs.replace(engine.manifest, precision=precision, budget=budget)
+        self.graph = Graph(onnx.load(source))
+        self.reasons: dict[str, str] = {}
+
+    def run(self, frames: Selection, half_around: bool) -> Calibration:
+        """Raises CheckError if the budget cannot be met."""
+        cases, held_out = split(self.engine, self.criteria, frames)
+        for _, frame in tqdm(cases, "Measuring ranges", unit="frame", leave=False, disable=None):
+            self.graph.ranges.add(frame.reshape(self.engine.backend.shape_for(frame)))
+        self.reasons = {name: found for name, node in self.graph.layers.items() if (found := self.graph.hazard(node))}
+        total = sum(map(self.graph.work, self.graph.layers))
+        work = {name: self.graph.work(name) / total for name in self.graph.layers}
+
+        halves: set[str] = set()
+        whole: set[str] = set()
+        safe = [name for name in self.graph.layers if name not in self.reasons]
+        if half_around:
+            halves = self._affordable("FP16", safe, lambda chosen: self._model(chosen, set()), cases)
+        if self.manifest.precision == "int8":
+            self.reasons = {name: "too small" for name in safe if work[name] < LEAST_INT8_WORK} | self.reasons
+            able = [name for name in safe if name not in self.reasons]
+            whole = self._affordable("INT8", able, lambda chosen: self._model(halves, chosen), cases)
+
+        chosen: dict[str, Precision] = dict.fromkeys(halves, "fp16") | dict.fromkeys(whole, "int8")  # type: ignore[assignment]
+        layers = [
+            Layer(
+                layer_name(node), node.op_type, round(work[name], 4), chosen.get(name, "fp32"), self.reasons.get(name)
+            )
+            for name, node in self.graph.layers.items()
+        ]
+        counts = len(cases.frames), len(held_out.frames)
+        made = {
+            "from_sha256": self.engine.backend.digest,
+            "frames": counts[0],
+            "held_out": counts[1],
+            "fp16_around": half_around,
+        }
+        model = self._model(halves, whole, self.manifest.provenance | {"calibration": made})
+        content = model.SerializeToString(deterministic=True)
+        worst = self._worst(model, tqdm(held_out, "Judging", unit="frame", leave=False, disable=None))
+        if not worst[0].finding.holds:
+            raise CheckError(
+                f"The budget held on the calibration frames, but not on those held out: {worst[0]}. Nothing was written. "
+                "Calibrate on more frames, and more varied ones."
+            )
+        return Calibration(content, layers, worst, counts, next(iter(held_out.frames))[1])
+
+    def _affordable(
+        self, label: str, layers: list[str], build: Callable[[set[str]], onnx.ModelProto], cases: Cases
+    ) -> set[str]:
+        """All the layers, less the fewest of those that cost the most error by themselves."""
+        faults: list[Worst] = []
+
+        def fits(chosen: list[str]) -> bool:
+            faults.append(self._worst(build(set(chosen)), cases, MARGIN)[0])
+            return faults[-1].finding.share <= MARGIN
+
+        if layers and fits(layers):
+            return set(layers)
+        few, harm = [*islice(cases, RANKING_CASES)], {}
+
+        def share(chosen: list[str]) -> float:
+            return self._worst(build(set(chosen)), few)[0].finding.share
+
+        # Building a trial costs more than running it, so layers are tried in groups, and a harmless group is not split.
+        before, groups = share([]), [layers[n : n + GROUP] for n in range(0, len(layers), GROUP)]
+        with tqdm(desc=f"Trying {label}", total=len(layers), unit="layer", leave=False, disable=None) as bar:
+            while groups:
+                added = share(group := groups.pop()) - before
+                if len(group) > 1 and added > (MARGIN - before) * (len(group) / len(layers)) ** 0.5:
+                    groups += [group[: len(group) // 2], group[len(group) // 2 :]]
+                else:
+                    harm |= dict.fromkeys(group, added / len(group))
+                    bar.update(len(group))
+        ranked = sorted(layers, key=harm.__getitem__)
+        count = max(1, sum(before + added <= MARGIN for added in harm.values()))
+        if not (layers and fits(ranked[:count])):
+            count = bisect.bisect_left(range(1, count), True, key=lambda count: not fits(ranked[:count]))
+        if not count and label.lower() == self.manifest.precision:
+            cause = (
+                f"with only the most harmless, {faults[-1]}"
+                if faults
+                else "each would overflow, underflow or gain nothing"
+            )
+            raise CheckError(
+                f"No layer can be {label} within {MARGIN:.0%} of the budget: {cause}. Nothing was written. Use a higher "
+                "precision, or allow more error."
+            )
+        self.reasons |= dict.fromkeys(ranked[count:], "error")
+        return set(ranked[:count])
+
+    def _model(self, halves: set[str], whole: set[str], provenance: dict[str, Any] | None = None) -> onnx.ModelProto:
+        model = lowered(self.graph, whole, halves)
+        manifest = msgspec.structs.replace(self.manifest, provenance=provenance or {})
+        onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(manifest).decode()})
+        return model
+
+    def _worst(self, model: onnx.ModelProto, cases: Named, enough: float = float("inf")) -> list[Worst]:
+        """Each finding at its worst, the one that uses most of its limit first. It stops once one passes `enough`.
+
+        The `model` is used up.
+        """
+        backend = OnnxBackend(Path("the calibrated model"), "cpu", rounded(model).SerializeToString())
+        outputs = backend.run(self.engine.test_frame(self.manifest))
+        worst = {
+            f.name: Worst("the self-test", f)
+            for f in selftest.against_record(self.manifest.self_test, outputs, self.budget)
+        }
+        for name, frame in cases:
+            if max(found.finding.share for found in worst.values()) > enough:
+                break
+            for finding in self.criteria.findings(self.engine.outputs(frame), backend.run(frame), self.budget):
+                if finding.name not in worst or finding.share > worst[finding.name].finding.share:
+                    worst[finding.name] = Worst(name, finding)
+        return sorted(worst.values(), key=lambda found: -found.finding.share)

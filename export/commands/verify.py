@@ -1,0 +1,66 @@
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from usct_edge.runtime.commands import options
+
+
+@click.command()
+@click.argument("reference")
+@click.argument("candidate")
+@click.option("--input", "source", type=options.PATH, help="A file or folder of frames.  [default: four built-in ones]")
+@click.option("--frames", type=click.IntRange(1), help="Use only this many, from all over the input.  [default: all]")
+@click.option("--junit", type=options.FILE, help="A JUnit XML file to write.")
+@click.option(
+    "--picture",
+    type=options.FILE,
+    callback=options.ending_in(".png"),
+    help="Where to draw a mismatch.  [default: difference.png, or -2 and so on]",
+)
+@options.key
+@options.axes
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where ONNX files run.")
+@options.binding
+@options.overwrite
+@options.as_json
+def command(
+    reference: str,
+    candidate: str,
+    source: Path | None,
+    frames: int | None,
+    junit: Path | None,
+    picture: Path | None,
+    key: str | None,
+    axes: str | None,
+    device: str,
+    binding: str,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Compare two forms of a model, each a .pt, .onnx or .plan file, mux or a2a. Exits with 1 if they differ."""
+    from usct_edge.export import verification_report as report
+    from usct_edge.export.verification import Side, verify
+    from usct_edge.runtime.files import refuse_existing
+    from usct_edge.runtime.selection import Selection
+
+    refuse_existing(*filter(None, (junit, picture)), overwrite=overwrite)
+    one, other = Side(reference, device, binding), Side(candidate, device, binding)
+    with one.engine, other.engine:
+        found = verify(
+            one,
+            other,
+            Selection.of(source, partial(one.engine.open_frames, key=key, axes=axes), frames).shown("Comparing")
+            if source
+            else None,
+        )
+    facts, text = report.as_json(found) | {"picture": None}, report.table(found)
+    if junit is not None:
+        report.write_junit(junit, found)
+    if found.mismatch:
+        facts["picture"] = picture = picture or options.unused("difference", ".png")
+        report.write_picture(picture, found)
+        text += f" The picture is {picture}"
+    options.report(as_json, facts, text)
+    sys.exit(0 if found.passed else 1)

@@ -1,0 +1,113 @@
+"""Whether two forms of a model (checkpoint, ONNX file, plan) give the same answer, frame by frame."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from usct_edge.export.criteria import Criteria, Frame, criteria_of
+from usct_edge.export.divergence import Divergence, first_divergence
+from usct_edge.runtime import selftest
+from usct_edge.runtime.backends.base import Backend
+from usct_edge.runtime.bundled import model_path
+from usct_edge.runtime.engine import Engine
+from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.loading import engine_on, open_backend
+from usct_edge.runtime.manifest import Manifest
+from usct_edge.runtime.selftest import Finding
+
+
+class Case(NamedTuple):
+    name: str
+    findings: list[Finding]
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.holds]
+
+
+class Mismatch(NamedTuple):
+    """The first frame on which the two differ."""
+
+    name: str
+    frame: Frame
+    images: tuple[Frame, Frame]
+
+
+class Side:
+    """A model that is opened even if it fails its self-test, so that the failure can be examined."""
+
+    def __init__(self, model: str, device: str, binding: str) -> None:
+        self.path = model_path(model, ".onnx")
+        backend: Backend
+        if self.path.suffix.lower() == ".pt":
+            from usct_edge.training.reference import TorchBackend
+
+            backend = TorchBackend(self.path)  # on the CPU, as a GPU's convolutions round to TF32
+        else:
+            backend = open_backend(self.path, "auto" if self.path.suffix.lower() == ".plan" else device, binding)
+        self.manifest: Manifest = backend.manifest
+        backend.manifest = msgspec.structs.replace(self.manifest, self_test={})
+        self.engine: Engine = engine_on(backend)
+
+    def self_test(self) -> list[Finding]:
+        outputs = self.engine.outputs(self.engine.test_frame(self.manifest))
+        return selftest.against_record(self.manifest.self_test, outputs, self.manifest.budget)
+
+    def as_json(self) -> dict[str, Any]:
+        backend = self.engine.backend
+        return {
+            "file": self.path.name,
+            "sha256": backend.digest,
+            "backend": backend.name,
+            "precision": self.manifest.precision,
+        }
+
+
+@dataclass
+class Verification:
+    reference: Side
+    candidate: Side
+    criteria: Criteria
+    cases: list[Case] = field(default_factory=list)
+    mismatch: Mismatch | None = None
+    divergence: Divergence | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not any(case.faults for case in self.cases)
+
+
+def verify(reference: Side, candidate: Side, frames: Iterable[tuple[str, Any]] | None) -> Verification:
+    """On the built-in frames, or on named ones as users pass them. The coarser precision sets the tolerances."""
+    for name in ("input_name", "geometry", "apertures"):
+        if getattr(reference.manifest, name, None) != getattr(candidate.manifest, name, None):
+            raise UsctError(f"{reference.path} and {candidate.path} take different frames, so they are not one model.")
+    coarser = max(
+        reference.manifest, candidate.manifest, key=lambda manifest: manifest.budget.mean if manifest.budget else 0
+    )
+    found = Verification(reference, candidate, criteria_of(reference.manifest))
+    for role, side in (("reference", reference), ("candidate", candidate)):
+        if side.manifest.self_test:
+            found.cases.append(Case(f"{role}'s self-test", side.self_test()))
+    for name, frame, expected in _answers(reference.engine, found.criteria, frames):
+        got = candidate.engine.outputs(frame)
+        found.cases.append(Case(name, found.criteria.findings(expected, got, coarser.budget)))
+        if found.cases[-1].faults and found.mismatch is None:
+            found.mismatch = Mismatch(name, frame, (expected[found.criteria.image], got[found.criteria.image]))
+    if found.mismatch and reference.path.suffix.lower() == candidate.path.suffix.lower() == ".onnx":
+        found.divergence = first_divergence(reference.path, candidate.path, found.mismatch.frame, coarser.precision)
+    return found
+
+
+def _answers(
+    engine: Engine, criteria: Criteria, frames: Iterable[tuple[str, Any]] | None
+) -> Iterator[tuple[str, Frame, selftest.Outputs]]:
+    if frames is None:
+        yield from ((name, frame, engine.outputs(frame)) for name, frame in criteria.trials())
+    for name, frame in frames or ():
+        try:
+            yield name, *engine.within_range(engine.prepared(frame))[:2]
+        except FrameError as error:
+            raise UsctError(f"Nothing can be compared on {name}. {error}") from error
