@@ -95,6 +95,6 @@ if __name__ == "__main__":
         for variant, stop in dict.fromkeys((row["variant"], row["stop"]) for row in results.rows)
     ]
     (folder / "ablation.md").write_text(
-        "# What each stage of the edge fit adds\n\nFrom `a2a_ablation.py`: means over three scenes, for each kind of noise.\n\n"
+        "# What each stage of the edge fit adds\n\nFrom `a2a_ablation.py`: means over three scenes.\n\n"
         + table(["stage", "kept", *(f"{noise}: {score}" for noise in NOISES for score in SCORES)], rows)
     )

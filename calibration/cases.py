@@ -25,7 +25,7 @@ class Cases:
     held_out: bool
 
     def __iter__(self) -> Iterator[tuple[str, Frame]]:
-        """Calibration takes one variant of each frame, by turns, and the built-in frames. Judging takes all variants."""
+        """Calibration takes one variant of each frame, by turns, and the built-in frames. Judging takes all."""
         for number, (name, given) in enumerate(self.frames):
             frame = self.engine.within_range(self.engine.prepared(given))[0]
             yield name, frame
@@ -51,8 +51,8 @@ def split(engine: Engine, criteria: Criteria, frames: Selection) -> tuple[Cases,
     ]
     if len(usable) < 2:
         raise UsctError(
-            f"{len(usable)} of the {len(frames)} frames can be used, and at least 2 are needed: some to calibrate on, and "
-            "others to judge on. Pass more, of different scenes."
+            f"{len(usable)} of the {len(frames)} frames can be used, and at least 2 are needed: some to calibrate on, "
+            "and others to judge on. Pass more, of different scenes."
         )
     cut = len(usable) - max(1, round(HELD_OUT_SHARE * len(usable)))
     first, last = (Selection(frames.open, places) for places in (usable[:cut], usable[cut:]))

@@ -16,8 +16,8 @@ from usct_edge.calibration.lowering import Graph, lowered
 from usct_edge.export.criteria import Criteria, Frame
 from usct_edge.export.divergence import layer_name
 from usct_edge.runtime import selftest
-from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.backends.half import rounded
+from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import CheckError
 from usct_edge.runtime.manifest import METADATA_KEY, Budget, Precision
@@ -99,8 +99,8 @@ class Search:
         worst = self._worst(model, tqdm(held_out, "Judging", unit="frame", leave=False, disable=None))
         if not worst[0].finding.holds:
             raise CheckError(
-                f"The budget held on the calibration frames, but not on those held out: {worst[0]}. Nothing was written. "
-                "Calibrate on more frames, and more varied ones."
+                f"The budget held on the calibration frames, but not on those held out: {worst[0]}. Nothing was "
+                "written. Calibrate on more frames, and more varied ones."
             )
         return Calibration(content, layers, worst, counts, next(iter(held_out.frames))[1])
 
@@ -116,7 +116,7 @@ class Search:
 
         if layers and fits(layers):
             return set(layers)
-        few, harm = [*islice(cases, RANKING_CASES)], {}
+        few, harm = [*islice(cases, RANKING_CASES)], dict[str, float]()
 
         def share(chosen: list[str]) -> float:
             return self._worst(build(set(chosen)), few)[0].finding.share
@@ -142,8 +142,8 @@ class Search:
                 else "each would overflow, underflow or gain nothing"
             )
             raise CheckError(
-                f"No layer can be {label} within {MARGIN:.0%} of the budget: {cause}. Nothing was written. Use a higher "
-                "precision, or allow more error."
+                f"No layer can be {label} within {MARGIN:.0%} of the budget: {cause}. Nothing was written. Use a "
+                "higher precision, or allow more error."
             )
         self.reasons |= dict.fromkeys(ranked[count:], "error")
         return set(ranked[:count])

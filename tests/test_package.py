@@ -85,8 +85,8 @@ def test_the_readmes_commands_and_python_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runtime").symlink_to(ROOT / "runtime")
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^usct-edge ((?:run|report|bench|doctor|eval)\b(?!.*\.plan).*)$", readme, re.MULTILINE)
-    assert len(commands) >= 3
+    commands = re.findall(r"^usct-edge ((?!.*(?:phantoms|mux\.)).*)$", readme, re.MULTILINE)
+    assert len(commands) >= 9
     for command in commands:
         cli(*shlex.split(command, comments=True))
     (code,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)

@@ -10,8 +10,8 @@ import pytest
 import scipy.io
 from PIL import Image
 
-from usct_edge.runtime.pictures import LEFT, TOP
 from usct_edge.runtime.mux.frames import open_frames
+from usct_edge.runtime.pictures import LEFT, TOP
 
 
 @pytest.fixture

@@ -63,9 +63,9 @@ class A2AEngine(Engine):
     sample_axes = checks.SAMPLE_AXES
 
     def __init__(self, backend: Backend, dynamic_range_db: float = DYNAMIC_RANGE_DB) -> None:
+        super().__init__(backend)
         if not (isinstance(dynamic_range_db, int | float | np.number) and 1 <= dynamic_range_db <= WIDEST_RANGE_DB):
             raise UsctError(f"The dynamic range is {dynamic_range_db!r}. Choose from 1 to {WIDEST_RANGE_DB:g} dB.")
-        super().__init__(backend)
         self.dynamic_range_db = float(dynamic_range_db)
 
     @staticmethod

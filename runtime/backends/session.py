@@ -9,12 +9,15 @@ CUDA_PROVIDER = "CUDAExecutionProvider"
 MOST_THREADS = 8  # A frame's operators are too small to gain from more.
 
 
+def threads() -> int:
+    """Left alone, ONNX Runtime counts the host's cores, however few of them this process may use."""
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_THREADS)
+
+
 def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures are raised, and need no second telling.
-    # Left alone, ONNX Runtime counts the host's cores, however few of them this process may use.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    options.intra_op_num_threads = min(cores, MOST_THREADS)
+    options.intra_op_num_threads = threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
     options.add_session_config_entry("session.dynamic_block_base", "4")  # A delayed thread gets less of the work.
     options.add_session_config_entry("session.x64quantprecision", "1")  # The faster INT8 kernel saturates without VNNI.

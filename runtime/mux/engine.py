@@ -56,9 +56,9 @@ class MuxEngine(Engine):
     sample_axes = "path, source, time, receiver"
 
     def __init__(self, backend: Backend, limits: Limits | None = None) -> None:
+        super().__init__(backend)
         if not isinstance(limits, Limits | None):
             raise UsctError(f"limits is a {type(limits).__name__}. Pass Limits, such as Limits(weak_db=-4).")
-        super().__init__(backend)
         self.geometry, self.limits = self.manifest.geometry, limits or Limits()
         self._check = consistency.FrameCheck(self.geometry)
 

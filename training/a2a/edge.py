@@ -57,11 +57,12 @@ class Moments(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         y, slow, fast = torch.eye(6).reshape(3, 2, 6)  # each as its two parts
+        blank = 0 * y  # ONNX Runtime takes twice as long over 14 channels as over 16.
         turned = (z for other in (slow, fast) for z in (other, torch.stack([-other[1], other[0]])))
         self.forms = nn.Buffer(
-            torch.cat([y, slow, fast, *(y + z for z in turned)]).reshape(-1, 3, 1, 2), persistent=False
+            torch.cat([y, slow, fast, *(y + z for z in turned), blank]).reshape(-1, 3, 1, 2), persistent=False
         )
-        inside, outside = torch.zeros(MOMENTS, 7), torch.zeros(MOMENTS, 3)
+        inside, outside = torch.zeros(MOMENTS, 8), torch.zeros(MOMENTS, 3)
         inside[:3, :3], outside[3, 0], outside[4, 2] = torch.eye(3), 1, 1
         for row, other in ((5, 1), (6, 1), (7, 2), (8, 2)):
             inside[row, row - 2], inside[row, [0, other]] = 0.5, -0.5

@@ -101,14 +101,15 @@ class Bank:
         return Examples(*images)
 
     def _with_lesions(self, clean: Tensor, local: Tensor, share: Tensor, noise_power: Tensor) -> tuple[Tensor, Tensor]:
-        """Small lesions near the noise's level are what a denoiser loses, and are too rare by chance. So some are added,
-        from speckle that lies elsewhere in the scene. Returns the share of each pixel's power to keep as well."""
+        """Small lesions near the noise's level are what a denoiser loses, and are too rare by chance. So some are
+        added, from speckle that lies elsewhere in the scene. Returns the share of each pixel's power to keep as well."""
         batch, size, rng = len(clean), clean.shape[-1], self.rng
         z, x = torch.arange(size, device=self.device)[:, None], torch.arange(size, device=self.device)
         power = torch.zeros_like(local)
         for _ in range(3):
             row, column, wide = (
-                self._on_device(rng.uniform(*span, (batch, 1, 1))) for span in ((0, size), (0, size), (0.7, 1.4))
+                self._on_device(rng.uniform(low, high, (batch, 1, 1)))
+                for low, high in ((0, size), (0, size), (0.7, 1.4))
             )
             radius = self._on_device(np.exp(rng.uniform(np.log(7), np.log(30), (batch, 1, 1))))
             level = self._on_device(10 ** rng.uniform(-0.3, 0.9, (batch, 1, 1)) * (rng.random((batch, 1, 1)) < 0.4))

@@ -57,8 +57,12 @@ def compound(pairs: Tensor) -> NDArray[np.complex64]:
 
 
 def read_samples(source: Path, most: int, key: str | None, axes: str | None) -> tuple[list[Sample], Grid | None]:
-    """Up to `most` frames from all over a file or folder, and the last one's grid. Bad ones are left out, with a warning."""
-    samples, faults, selection = [], [], Selection.of(source, partial(open_iq, key=key, axes=axes), most)
+    """Up to `most` frames from all over a file or folder, and the last one's grid. Bad ones are left out."""
+    samples, faults, selection = (
+        list[Sample](),
+        list[str](),
+        Selection.of(source, partial(open_iq, key=key, axes=axes), most),
+    )
     for name, frame in selection:
         try:
             samples.append(Sample(frame))

@@ -11,6 +11,7 @@ from tqdm import trange
 
 from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.recordings import CLEAN
+from usct_edge.runtime.errors import UsctError
 
 Points = NDArray[Any]  # x + iz, in mm
 FREQUENCY_HZ, PITCH_M, ELEMENTS, SPEED_M_S = 2.5e6, 0.32e-3, 64, 1540.0
@@ -77,7 +78,9 @@ class Scan:
     def __init__(self, phantom: str, apertures: int, size: int, seed: int) -> None:
         import pymust
 
-        self.rng, self.size = np.random.default_rng(seed), size
+        if np.lib.NumpyVersion(np.__version__) < "2.0.0":
+            raise UsctError(f"PyMUST needs NumPy 2, and this is {np.__version__}. Run: pip install 'numpy>=2'")
+        self.rng = np.random.default_rng(seed)
         axis = (np.arange(size) + 0.5) * WIDTH_MM / size
         self.grid = Grid.of((TOP_MM + axis) / 1e3, (axis - WIDTH_MM / 2) / 1e3)
         x_m, z_m = self.grid.positions_m()
