@@ -1,5 +1,6 @@
 """The `usct-edge` command. Each subcommand's module is imported only when it is run."""
 
+import json
 import sys
 from importlib import import_module
 
@@ -38,6 +39,7 @@ class Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
+        as_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)
         except ModuleNotFoundError as error:
@@ -51,6 +53,8 @@ class Commands(click.Group):
         except UsctError as error:
             message, status = str(error), 1 if isinstance(error, CheckError) else 2
         click.echo(f"Error: {message}", err=True)
+        if as_json:
+            click.echo(json.dumps({"error": message}))
         sys.exit(status)
 
 

@@ -38,4 +38,4 @@ def write_whole(path: Path, content: bytes) -> None:
 def refuse_existing(*paths: Path, overwrite: bool) -> None:
     for path in paths:
         if path.exists() and not overwrite:
-            raise UsctError(f"{path} already exists. Choose another --output, or pass --overwrite.")
+            raise UsctError(f"{path} already exists. Choose another name, or pass --overwrite.")

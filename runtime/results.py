@@ -19,11 +19,15 @@ LOG, SETTINGS = "frames.jsonl", "run.json"
 LONGEST_STEM_BYTES = 200  # so that a result's name fits wherever its input's did
 
 
-def clear(folder: Path, overwrite: bool) -> None:
+def clear(folder: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
     """Refuse a folder with earlier results or, if asked, remove just the files that its log lists."""
     endings = (re.escape(kind.ending) for engine in ENGINES.values() for kind in engine.formats.values())
     result = re.compile(rf".*_\d{{6,}}({'|'.join(endings)})", re.DOTALL)
     taken = {path.name for path in folder.glob("*") if path.name in (LOG, SETTINGS) or result.fullmatch(path.name)}
+    if at_risk := {(folder / name).resolve() for name in taken} & {path.resolve() for path in inputs}:
+        raise UsctError(
+            f"The input {min(at_risk)} is among the results that this run would replace. Choose another --output."
+        )
     if taken and not overwrite:
         raise UsctError(
             f"{folder} already holds results, such as {min(taken)}. Choose another --output, or pass --overwrite."

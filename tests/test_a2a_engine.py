@@ -110,7 +110,8 @@ def test_integers_pairs_and_strided_frames_give_the_same(denoiser):
         (abs(NOISY), "needs IQ"),
         (abs(NOISY).astype(complex), "phase never changes"),
         (NOISY.real * (1 + 1j), "phase never changes"),
-        (abs(NOISY.real) + 1j * abs(NOISY.imag), "no sample is negative"),
+        (abs(NOISY) + 1j * np.angle(NOISY), "never negative"),
+        (NOISY + 32768 * (1 + 1j), "unsigned samples"),
         (NOISY[[0, 0, 0]] * np.array([1, 2, 1j])[:, None, None], "copies of one image"),
         (NOISY[0], "before they are summed"),
         (NOISY[:1], "already compounded"),
@@ -143,6 +144,14 @@ def test_run_writes_every_format_and_rejects_only_the_bad_frame(cli, denoiser, d
     assert picture[140:180, 180:230].mean() > 150 and picture[200:250, 420:500].mean() < 50  # 60 x 30 mm, as 512 x 256
     assert "not 'P9'" in cli(*run, "--overwrite", "--probe", "P9", status=2).output
     assert "npy, png, npz, mat" in cli(*run, "--overwrite", "--format", "attention", status=2).output
+
+
+def test_overwriting_never_removes_the_input(cli, denoiser_onnx, tmp_path):
+    np.save(tmp_path / "iq.npy", NOISY)
+    run = "run", "--engine", denoiser_onnx, "--output", tmp_path / "out", "--overwrite", "--input"
+    cli(*run, tmp_path / "iq.npy")
+    assert "would replace" in cli(*run, tmp_path / "out/iq_000000.npy", status=2).output
+    assert (tmp_path / "out/iq_000000.npy").exists()
 
 
 def test_settings_of_the_other_model_are_refused(denoiser_onnx):

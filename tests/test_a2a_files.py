@@ -90,14 +90,17 @@ def test_records_of_two_integers_are_complex(tmp_path, fields):
     [
         ({"a": FRAME, "b": CINE}, {}, r"Pass --key with one of: a \(4, 20, 14\), b \(3, 4, 20, 14\)"),
         ({"a": FRAME}, {"key": "b"}, r"no IQ named 'b'. It holds a \(4, 20, 14\)"),
-        ({"a": MATLAB}, {}, "--axes z,x,aperture,frame or --axes z,x,frame,aperture"),
-        ({"a": FRAME[..., :5]}, {}, "--axes aperture,z,x or --axes z,x,aperture"),
+        ({"a": MATLAB}, {}, r"z,x,aperture,frame \(3 frames of 4 sub-apertures, 20 x 14\) or --axes z,x,frame,"),
+        ({"a": np.tile(MATLAB, (3, 1))}, {}, "If its 12 are transmits, sum neighbours"),
+        ({"a": FRAME, "x_m": X_M * 1e3, "z_m": Z_M * 1e3}, {}, "not in the unit that it names"),
+        ({"a": FRAME, "angle_rad": np.arange(14), "range_m": Z_M}, {}, "not in the unit that it names"),
+        ({"a": FRAME[..., :5]}, {}, "--axes aperture,z,x .* or --axes z,x,aperture"),
         ({"a": FRAME}, {"axes": "z,x"}, "does not describe"),
         ({"a": FRAME}, {"axes": "z,aperture,x"}, "has 20 sub-apertures, and the limit is 8"),
         ({"a": abs(FRAME)}, {}, "An envelope"),
         ({"a": FRAME[0]}, {}, "already compounded"),
         ({"a": CINE[:, :1]}, {}, "already compounded"),
-        ({"a": MATLAB[:, :, :1]}, {}, "--axes z,x,aperture,frame or"),
+        ({"a": MATLAB[:, :, :1]}, {}, "--axes z,x,aperture,frame .* or"),
         ({"a": np.tile(FRAME, (3, 1, 1))}, {}, "sum neighbours"),
         ({"a": CINE[:0]}, {}, "holds no frames"),
         ({"a": FRAME, "x_m": Z_M, "z_m": X_M}, {}, "z_m has 14 entries, where 20 are needed"),
@@ -107,6 +110,13 @@ def test_records_of_two_integers_are_complex(tmp_path, fields):
 def test_doubt_names_what_the_file_holds_and_what_settles_it(tmp_path, arrays, choices, message):
     with pytest.raises(UsctError, match=message):
         read(save(tmp_path / "a.npz", **arrays), **choices)
+
+
+def test_a_mesh_is_a_grid_and_one_with_no_unit_is_left_out_aloud(tmp_path, caplog):
+    x, z = np.meshgrid(X_M, Z_M)
+    grid = read(save(tmp_path / "a.npz", iq=FRAME, x_cm=100 * x, z_m=z))[1]
+    np.testing.assert_allclose([*grid.rows_m, *grid.columns], [*Z_M, *X_M])
+    assert read(save(tmp_path / "a.npz", iq=FRAME, x=X_M, z=Z_M))[1] is None and "has x and z" in caplog.text
 
 
 def workspace(polar=False):

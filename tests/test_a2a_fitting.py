@@ -56,14 +56,23 @@ def test_the_judge_is_not_fooled_by_darkening_or_blur():
 
 
 def test_a_fit_that_does_not_beat_the_plain_compound_is_not_delivered(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("usct_edge.training.a2a.paper_fit.MOST_STEPS", 2)
+    np.save(tmp_path / "tissue.npy", NOISY[:, 40:100, 30:90])
+    np.save(tmp_path / "noise.npy", complex_noise(np.random.default_rng(0), 4, 64, 64))
+    for name, preset in (("tissue.npy", "paper"), ("noise.npy", "edge")):
+        train = "train", "a2a", "--input", tmp_path / name, "--output", tmp_path / "a.pt", "--preset", preset, "--json"
+        assert "does not beat the plain compound" in json.loads(cli(*train, status=1).stdout)["error"]
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_fit_that_is_worse_than_its_start_gives_the_start(monkeypatch):
     def spoil(network, surveys):
         network.taps.data[:, 4, 0], network.anatomy.head[-1].bias.data[2] = 1, -9
         return 0
 
     monkeypatch.setattr("usct_edge.training.a2a.fitting.fit_edge", spoil)
-    np.save(tmp_path / "iq.npy", NOISY)
-    refused = cli("train", "a2a", "--input", tmp_path / "iq.npy", "--output", tmp_path / "a.pt", status=1)
-    assert "does not beat the plain compound" in refused.output and len(list(tmp_path.iterdir())) == 1
+    fitted = fit([Sample(NOISY)])
+    assert fitted.provenance["kept_start"] and error_after(fitted.network) == error_after(starting_weights())
 
 
 @edge_only

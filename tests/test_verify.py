@@ -102,6 +102,8 @@ def test_any_two_forms_agree_and_nothing_is_drawn(cli, reduced, iq_file, tmp_pat
 
 
 def test_what_cannot_be_compared_is_no_pass(cli, tmp_path):
-    assert "not one model" in cli("verify", "mux", "a2a", status=2).output
+    (report := tmp_path / "r.xml").write_text("an earlier pass")
+    assert "not one model" in cli("verify", "mux", "a2a", "--junit", report, "--overwrite", status=2).output
+    assert not report.exists() and ".xml" in cli("verify", "a2a", "a2a", "--junit", "a2a.onnx", status=2).output
     np.save(tmp_path / "blank.npy", np.zeros((2, 20, 20), complex))
     assert "all zeros" in cli("verify", "a2a", "a2a", "--input", tmp_path / "blank.npy", status=2).output

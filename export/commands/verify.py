@@ -12,7 +12,7 @@ from usct_edge.runtime.commands import options
 @click.argument("candidate")
 @click.option("--input", "source", type=options.PATH, help="A file or folder of frames.  [default: four built-in ones]")
 @click.option("--frames", type=click.IntRange(1), help="Use only this many, from all over the input.  [default: all]")
-@click.option("--junit", type=options.FILE, help="A JUnit XML file to write.")
+@click.option("--junit", type=options.FILE, callback=options.ending_in(".xml"), help="A JUnit XML file to write.")
 @click.option(
     "--picture",
     type=options.FILE,
@@ -46,6 +46,8 @@ def command(
     from usct_edge.runtime.selection import Selection
 
     refuse_existing(*filter(None, (junit, picture)), overwrite=overwrite)
+    if junit is not None:
+        junit.unlink(missing_ok=True)  # An earlier pass must not stand for a run that cannot start.
     one, other = Side(reference, device, binding), Side(candidate, device, binding)
     with one.engine, other.engine:
         found = verify(

@@ -47,6 +47,7 @@ def inferred(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
         )
     sizes = shape[:-1] if paired else shape
     readings = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
+    crowded = [r[APERTURE] for r in readings if MOST_APERTURES < r[APERTURE] < min(r[Z], r[X])]
     readings = [reading for reading in readings if reading[APERTURE] <= MOST_APERTURES and reading.get(UNUSED, 1) == 1]
     # (H, W, N, 1) is one frame, as MATLAB keeps frames last.
     readings = [r for r in readings if tuple(r) != (Z, X, FRAME, APERTURE) or r[APERTURE] > 1]
@@ -61,6 +62,14 @@ def inferred(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
             f"into at most {MOST_APERTURES} groups. For another order, pass --axes, such as {Z},{APERTURE},{X}."
         )
     if len(choices) > 1:
-        options = " or ".join(f"--axes {','.join(axes)}" for axes in choices)
-        raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. Pass {options}.")
+        options = " or ".join(
+            f"--axes {','.join(axes)} ({r.get(FRAME, 1)} frames of {r[APERTURE]} sub-apertures, {r[Z]} x {r[X]})"
+            for axes, r in zip(choices, readings, strict=True)
+        )
+        remedy = (
+            f"If its {crowded[0]} are transmits, sum neighbours into at most {MOST_APERTURES} groups. Else pass"
+            if crowded
+            else "Pass"
+        )
+        raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. {remedy} {options}.")
     return choices[0]

@@ -84,10 +84,13 @@ def _findings(frame: NDArray[Any]) -> tuple[str | None, list[int]]:
     dead, fault = np.flatnonzero(~live).tolist(), None
     if np.count_nonzero(strongest := iq[power.argmax()]) < FEWEST_JUDGED:
         return None, dead
-    if abs(strongest @ strongest) > 0.999 * power.max():
+    parts = iq.real, iq.imag
+    if any(part.min() >= 0 for part in parts) and all(np.ptp(part) for part in parts):
+        fault = (
+            "I or Q is never negative, as in envelopes, magnitude and phase, or unsigned samples. Pass signed I and Q"
+        )
+    elif abs(strongest @ strongest) > 0.999 * power.max():
         fault = "its phase never changes, as in an envelope, or where Q is zero or a copy of I. A2A needs both I and Q"
-    elif values.min() >= 0:
-        fault = "no sample is negative. Pass I and Q, and not envelopes, with any offset of the converter removed"
     elif live.sum() > 1 and (abs(between) ** 2 > (1 - 1e-5) * np.outer(power, power))[live][:, live].all():
         fault = f"its sub-apertures are copies of one image. {COMPOUNDED}"
     return fault, dead

@@ -39,7 +39,7 @@ class IqFrames:
             raise UsctError(f"{label} holds no frames: its shape is {recording.shape}. Save it again.")
         if fault := shape_fault(self.shape):
             raise UsctError(f"{label}, of shape {recording.shape}, {fault}.")
-        with reading(path, "IQ with a pixel grid", "Mend the grid or the order of the axes, or leave the grid out."):
+        with reading(path, "IQ with a pixel grid", "Mend the grid, or if x comes before z, say so with --axes."):
             self.grid = recording.grid(height, width)
 
     def __len__(self) -> int:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+FARTHEST_M = 1
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -21,6 +23,10 @@ class Grid:
             steps = np.diff(np.ravel(axis).astype(float))
             if not np.isfinite(axis).all() or not ((steps > 0).all() or (steps < 0).all()):
                 raise ValueError("the positions along an axis of its grid neither rise nor fall steadily")
+        if abs(rows_m).max() > FARTHEST_M or abs(columns).max() > (FARTHEST_M if apex_m is None else np.pi):
+            raise ValueError(
+                f"its grid reaches past {FARTHEST_M} m or half a turn, so it is not in the unit that it names"
+            )
         return cls(tuple(np.ravel(rows_m).tolist()), tuple(np.ravel(columns).tolist()), apex_m)
 
     def as_arrays(self) -> dict[str, Any]:

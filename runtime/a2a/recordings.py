@@ -1,5 +1,6 @@
 """The sets of IQ in a file: plain arrays, Verasonics buffers and USTB's beamformed data, each with its pixel grid."""
 
+import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ Arrays = Mapping[str, Array]
 PIXEL = "pixel"  # z and x as one axis
 CLEAN = "clean"  # the array in which a simulated scene keeps its noise-free IQ
 PART_NAMES = {"I": "Q", "i": "q", "real": "imag", "Real": "Imag", "re": "im", "Re": "Im", "r": "i"}
+UNITS = {"m": 1, "cm": 1e-2, "mm": 1e-3, "rad": 1, "deg": math.pi / 180}
 VERASONICS_M_S = 1540.0  # its default speed of sound
 
 
@@ -89,24 +91,32 @@ def _described(recording: Recording, arrays: Arrays) -> Recording:
 
 
 def _named_grid(arrays: Arrays, height: int, width: int) -> Grid | None:
-    """Only names that state their unit are trusted."""
+    """Only names that state their unit are trusted. Each is a vector, or a mesh of the image's shape."""
+    named = {re.split("[/.]", name)[-1]: array for name, array in arrays.items()}
 
-    def axis(name: str, length: int) -> NDArray[Any] | None:
-        for unit, factor in {"m": 1, "mm": 1e-3, "rad": 1, "deg": math.pi / 180}.items():
-            for full, array in arrays.items():
-                if re.split("[/.]", full)[-1] == f"{name}_{unit}" and math.prod(array.shape) == max(
-                    array.shape or (1,)
-                ):
-                    if math.prod(array.shape) != length:
-                        raise ValueError(f"{full} has {math.prod(array.shape)} entries, where {length} are needed")
-                    return np.ravel(array[...]).astype(float) * factor
+    def axis(name: str, along: int, length: int) -> NDArray[Any] | None:
+        for unit in UNITS.keys() & {full.removeprefix(f"{name}_") for full in named if full.startswith(f"{name}_")}:
+            values = np.asarray(named[f"{name}_{unit}"][...], float)
+            if values.shape == (height, width) and np.allclose(values, values.take([0], 1 - along), 1e-6, 0):
+                values = values.take(0, 1 - along)
+            if values.size != length:
+                raise ValueError(f"{name}_{unit} has {values.size} entries, where {length} are needed")
+            return values.ravel() * UNITS[unit]
         return None
 
-    if (angles := axis("angle", width) if any("range_" in name for name in arrays) else None) is not None:
-        ranges, apex = axis("range", height), axis("apex", 2)
-        return None if ranges is None else Grid.of(ranges, angles, (0.0, 0.0) if apex is None else (apex[0], apex[1]))
-    z_m, x_m = axis("z", height), axis("x", width)
-    return None if z_m is None or x_m is None else Grid.of(z_m, x_m)
+    if (ranges := axis("range", 0, height)) is not None and (angles := axis("angle", 1, width)) is not None:
+        apex = axis("apex", 0, 2)
+        return Grid.of(ranges, angles, (0.0, 0.0) if apex is None else (apex[0], apex[1]))
+    if (z_m := axis("z", 0, height)) is not None and (x_m := axis("x", 1, width)) is not None:
+        return Grid.of(z_m, x_m)
+    if likely := sorted(
+        name for name in named if re.fullmatch(r"(?i)[xz](_?axis|_\w{1,3})?", name) and named[name].dtype.kind != "c"
+    ):
+        logging.getLogger(__name__).warning(
+            "The file has %s, but a grid needs both z and x with their unit, as z_m and x_m. Positions are in pixels.",
+            " and ".join(likely),
+        )
+    return None
 
 
 def _as_verasonics(recording: Recording, arrays: Arrays, prefix: str) -> None:

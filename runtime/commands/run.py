@@ -65,7 +65,7 @@ def command(
                 pass  # A run that can read nothing does not start, and so leaves earlier results alone.
         elif output.resolve() == source.resolve():
             raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
-        results.clear(output, overwrite)
+        results.clear(output, overwrite, files)
         with closing(results.ResultWriter(output, wanted, loaded, probe)) as writer:
             process(files, key, axes, loaded, writer)
     counts = {name: writer.counts[name] for name in ("ok", "degraded", "rejected")}

@@ -1,6 +1,7 @@
 """A denoiser's scores beside the plain compound's, on a file of IQ."""
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from usct_edge.runtime.a2a.frames import IqFrames, open_iq
 from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.recordings import CLEAN
 from usct_edge.runtime.arrays import describe, open_arrays
-from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.errors import FrameError, UsctError, reading
 from usct_edge.runtime.files import whole, write_whole
 from usct_edge.runtime.frames import spread
 from usct_edge.training.a2a import metrics
@@ -87,6 +88,8 @@ def chosen_regions(frames: IqFrames, file: Path | None, discs: Sequence[str]) ->
     if file and not regions:
         with open_arrays(file) as arrays:
             raise UsctError(f"{file} holds {describe(arrays)}. Name its masks roi_{', roi_'.join(metrics.REGIONS)}.")
+    if discs and frames.grid is None:
+        logging.getLogger(__name__).warning("%s has no grid, so the discs are in pixels.", frames.path)
     regions |= dict(disc(text, shape, frames.grid) for text in discs)
     for name, mask in regions.items():
         if not mask.any():
@@ -109,18 +112,26 @@ def evaluate(
         return torch.from_numpy(engine.outputs(pairs.numpy())["denoised"])
 
     rows: dict[str, list[dict[str, float]]] = {}
-    gains, surveyor = [], starting_weights()
+    gains, faults, surveyor = [], [], starting_weights()
     for index in tqdm(spread(len(frames), most or len(frames)), unit="frame", leave=False, disable=None):
         frame, clean = frames[index], _clean(frames, index, axes) if has_clean else None
-        images = {"plain": frame.mean(0), "denoised": engine(frame).iq.mean(0)}
+        try:
+            sample, denoised = Sample(frame), engine(frame).iq
+        except FrameError as error:
+            faults.append(f"Frame {index} of {frames.path} cannot be scored. {error}")
+            continue
+        images = {"plain": frame.mean(0), "denoised": denoised.mean(0)}
         for name, image in images.items():
             rows.setdefault(name, []).append(metrics.scores(image, regions, clean, frames.grid))
         if clean is not None:
             images["noise-free"] = clean
             rows.setdefault("noise-free", []).append(metrics.scores(clean, regions, None, frames.grid))
-        sample = Sample(frame)
         live = sample.pairs[sample.live]
         gains.append(held_out_gain_db(denoise, live, survey(surveyor, live), engine.manifest.apertures or 2))
+    if not gains:
+        raise UsctError(faults[0])
+    for fault in faults:
+        logging.getLogger(__name__).warning(fault)
     scores = {
         image: {name: round(float(np.mean([row[name] for row in found])), 4) for name in found[0]}
         for image, found in rows.items()

@@ -102,7 +102,7 @@ class Bank:
 
     def _with_lesions(self, clean: Tensor, local: Tensor, share: Tensor, noise_power: Tensor) -> tuple[Tensor, Tensor]:
         """Small lesions near the noise's level are what a denoiser loses, and are too rare by chance. So some are
-        added, from speckle that lies elsewhere in the scene. Returns the share of each pixel's power to keep as well."""
+        added, from speckle that lies elsewhere in the scene. Also returns the share of each pixel's power to keep."""
         batch, size, rng = len(clean), clean.shape[-1], self.rng
         z, x = torch.arange(size, device=self.device)[:, None], torch.arange(size, device=self.device)
         power = torch.zeros_like(local)

@@ -30,6 +30,7 @@ from usct_edge.training.a2a.survey import survey
 from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
 
 SMALLEST_SIDE = 16  # pixels
+JUDGED_FRAMES = 3
 
 
 class Sample:
@@ -104,18 +105,22 @@ def fit(
     surveyor = network if isinstance(network, EdgeA2A) else starting_weights().to(device)
     frames = [sample.pairs[sample.live].to(device) for sample in samples]
     surveys = [survey(surveyor, frame) for frame in frames]
+
+    def judged(network: Denoiser) -> float:
+        torch.manual_seed(seed)  # the same noise for all
+        gains = [
+            held_out_gain_db(lambda iq: network(iq)["denoised"], frames[n], surveys[n], network.apertures or 2)
+            for n in spread(len(frames), JUDGED_FRAMES)
+        ]
+        return round(float(np.nan_to_num(np.mean(gains))), 4)
+
+    before = copy.deepcopy(network)
     if isinstance(network, EdgeA2A):
         steps = fit_edge(network, surveys)
     else:
         steps = fit_paper(network, [sample.pairs.to(device) for sample in samples])
-    gains = [
-        held_out_gain_db(lambda iq: network(iq)["denoised"], frames[n], surveys[n], network.apertures or 2)
-        for n in spread(len(frames), 3)
-    ]
-    provenance = {
-        "frames": len(samples),
-        "steps": steps,
-        "seed": seed,
-        "held_out_gain_db": round(float(np.nan_to_num(np.mean(gains))), 4),
-    }
+    gain_db, kept = judged(network), False
+    if (start or preset == "edge") and (earlier_db := judged(before)) >= gain_db:
+        network, gain_db, kept = before, earlier_db, True
+    provenance = {"frames": len(samples), "steps": steps, "seed": seed, "held_out_gain_db": gain_db, "kept_start": kept}
     return A2ACheckpoint(preset, network.cpu(), provenance, probe, (apertures, height, width))

@@ -10,6 +10,8 @@ from usct_edge.training.a2a.scenes import smoothed
 from usct_edge.training.a2a.survey import Survey
 from usct_edge.training.a2a.tiles import held_out
 
+BEYOND_CHANCE = 12  # Noise alone passes this about once in 100,000 times.
+
 
 @torch.no_grad()
 def held_out_gain_db(denoise: Callable[[Tensor], Tensor], frame: Tensor, survey: Survey, apertures: int) -> float:
@@ -21,6 +23,8 @@ def held_out_gain_db(denoise: Callable[[Tensor], Tensor], frame: Tensor, survey:
     fresh noise that cancels in their sum.
     """
     iq, errors = torch.view_as_complex(frame), torch.zeros(2, device=frame.device)
+    if not _share_tissue(iq[::2].mean(0), iq[1::2].mean(0), survey):
+        return 0.0
     for given, other in ((iq[::2], iq[1::2]), (iq[1::2], iq[::2])):
         plain, target = given.mean(0), other.mean(0)
         noise = survey.fresh_noise(apertures) * math.sqrt(apertures / len(given))
@@ -33,3 +37,14 @@ def held_out_gain_db(denoise: Callable[[Tensor], Tensor], frame: Tensor, survey:
             gain = (weights * image.conj() * target).sum() / (weights * image.abs().square()).sum()
             errors[number] += (weights * (gain * image - target).abs().square()).sum()
     return float(10 * (errors[0] / errors[1]).log10())
+
+
+def _share_tissue(one: Tensor, other: Tensor, survey: Survey) -> bool:
+    """Where the halves have nothing in common, any gain is chance."""
+    products = one * other.conj()
+    independent = survey.noise.mean().square() / survey.noise.square().mean()  # the share of pixels that are
+    # As they are, for a little tissue in much noise; and levelled, for a few bright wires.
+    return any(
+        each.sum().abs().square() * independent > BEYOND_CHANCE * each.abs().square().sum()
+        for each in (products, products / smoothed(products.abs(), [6, 6]).clamp(min=1e-12))
+    )

@@ -83,7 +83,9 @@ def a2a(
         as_json,
         {"output": output, "picture": picture, "probe": probe, "preset": fitted.preset, "seconds": round(seconds, 2)}
         | fitted.provenance,
-        f"Wrote {output} and {picture}. The fit took {seconds:.1f} s, and {verdict}.",
+        f"Wrote {output} and {picture}. The fit took {seconds:.1f} s, and {verdict}."
+        + " It did no better than the weights that it started from, so those were kept."
+        * fitted.provenance["kept_start"],
     )
 
 
