@@ -51,7 +51,7 @@ sample: .venv/development.ready
 
 # The recipe of the weights that every edge denoiser starts from.
 denoiser: .venv/development.ready
-	$(BIN)/usct-edge train a2a-start --scanners 300 --size 192 --minutes 20 --batch 8 --output runtime/bundled/a2a.pt --overwrite
+	$(BIN)/usct-edge train a2a-start --scanners 260 --size 192 --minutes 32 --batch 8 --output runtime/bundled/a2a.pt --overwrite
 	$(BIN)/usct-edge export onnx a2a --retrace --output runtime/bundled/a2a.onnx --overwrite
 
 # The bundled IQ, from PyMUST, which had no part in those weights. It is stored as 16-bit I and Q.

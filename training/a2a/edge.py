@@ -21,7 +21,7 @@ NARROW, WIDE = 16, 32
 WIDTHS = NARROW, NARROW, WIDE, WIDE, WIDE  # from a half of the frame's resolution to a 32nd
 MOMENTS, FEATURES = 9, 8
 FLOOR = 1e-9  # of the frame's mean power
-LEAST_GAIN = 0.08
+LEAST_GAIN, SHARPNESS, CLUTTER_SLACK = 0.1, 1.25, 1.1
 
 
 def mixtures(apertures: int, device: torch.device | None = None) -> Tensor:
@@ -207,8 +207,9 @@ class EdgeA2A(nn.Module):
 
         The root of the tissue's share leaves tissue at its true level, where the least-error gain would dim it.
         """
-        gain, outside = (
-            (LEAST_GAIN**2 + (1 - LEAST_GAIN**2) * estimate.tissue.sigmoid()).sqrt(),
-            estimate.outside.sigmoid(),
-        )
-        return gain - gain * outside, gain * outside
+        # The network hedges, so its answer is sharpened, and what it takes for clutter is dimmed further.
+        clear = (1 - estimate.signal.sigmoid() + CLUTTER_SLACK * estimate.tissue.sigmoid()).clamp(max=1)
+        share = (SHARPNESS * estimate.tissue).sigmoid() * clear**3
+        gain = (LEAST_GAIN**2 + (1 - LEAST_GAIN**2) * share).sqrt()
+        unfiltered = gain * estimate.outside.sigmoid()
+        return gain - unfiltered, unfiltered

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from usct_edge.training.a2a import passband
 from usct_edge.training.a2a.edge import EdgeA2A, enlarged, mixtures
+from usct_edge.training.a2a.scenes import smoothed
 from usct_edge.training.a2a.tiles import held_out
 
 
@@ -52,7 +53,10 @@ def band_taps(surveys: Sequence[Survey]) -> Tensor:
 def _look(network: EdgeA2A, mixed: Tensor, spectra: Tensor, shown: Tensor) -> Survey:
     pairs, (height, width) = torch.view_as_real(mixed), shown.shape
     reading = network.read(network.band(pairs)[None], pairs[None])
+    # Electronic noise varies with depth and little else, so what its estimate shows of the tissue is smoothed away.
     noise_power = enlarged(network.noise_power(reading), height, width, 8.0)[0, 0] * shown
+    noise_power, cover = smoothed(torch.stack([noise_power, shown.float()]), [height / 16, width / 2])
+    noise_power = noise_power / cover.clamp(min=1e-6) * shown
     share = enlarged(reading.estimate.signal.sigmoid(), height, width)[0, 0] * shown
     # Patches count by how clear they are, and not by how bright. The edge of a sector would smear a spectrum.
     clear, whole, expected = passband.patches(
