@@ -31,7 +31,6 @@ from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
 
 SMALLEST_SIDE = 16  # pixels
 JUDGED_FRAMES = 3
-CLEARLY = 0.2  # A fit must raise its start's held-out gain by this share: other noise moves it by half as much.
 
 
 class Sample:
@@ -121,7 +120,7 @@ def fit(
     else:
         steps = fit_paper(network, [sample.pairs.to(device) for sample in samples])
     gain_db, kept = judged(network), False
-    if (start or preset == "edge") and (earlier_db := judged(before)) + CLEARLY * abs(earlier_db) >= gain_db:
+    if (start or preset == "edge") and (earlier_db := judged(before)) >= gain_db:
         network, gain_db, kept = before, earlier_db, True
     provenance = {"frames": len(samples), "steps": steps, "seed": seed, "held_out_gain_db": gain_db, "kept_start": kept}
     return A2ACheckpoint(preset, network.cpu(), provenance, probe, (apertures, height, width))
