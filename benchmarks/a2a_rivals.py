@@ -110,9 +110,14 @@ def _trained(inputs, outputs, loss):
 
 @_on_bmode
 def deep_image_prior(image):
-    target, code = _tensor(image), _tensor(np.random.default_rng(0).random((1, 16, *image.shape)))
+    """From a smooth random code, as this U-Net is too shallow to make one of white noise."""
+    target, coarse = (
+        _tensor(image),
+        _tensor(np.random.default_rng(0).normal(size=(1, 16, *(n // 8 for n in image.shape)))),
+    )
+    code = F.interpolate(coarse, image.shape, mode="bilinear")
     network = _trained(
-        16, 1, lambda network, _: (network(code + torch.randn_like(code) / 3)[0, 0] - target).square().mean()
+        16, 1, lambda network, _: (network(code + torch.randn_like(code) / 30)[0, 0] - target).square().mean()
     )
     return network(code)[0, 0].numpy(force=True)
 

@@ -30,6 +30,11 @@ def test_the_fit_beats_the_weights_that_it_starts_from(denoiser_checkpoint):
     assert denoiser_checkpoint.with_suffix(".png").read_bytes()[1:4] == b"PNG"
 
 
+def test_a_mostly_empty_frame_still_gets_its_filter():
+    noisy, clean = scene(8, 10, (256, 256))
+    assert error_after(fit([Sample(noisy)]).network, noisy, clean) < error_after(starting_weights(), noisy, clean) - 2
+
+
 def test_the_survey_finds_the_noises_power_and_the_signals_band():
     found = survey(starting_weights(), torch.view_as_real(torch.tensor(NOISY)))
     assert found.noise_power.median().item() == pytest.approx(10**-0.5, rel=0.25)

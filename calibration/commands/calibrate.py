@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from usct_edge.calibration.search import Calibration
     from usct_edge.runtime.manifest import Precision
 
-TIMED_FRAMES = 15
+ROUNDS = 3
 
 
 @click.command()
@@ -52,6 +52,7 @@ def command(
     """
     import math
     from functools import partial
+    from itertools import chain
 
     import msgspec
 
@@ -90,12 +91,14 @@ def command(
             selection, precision == "fp16" or target == "gpu"
         )
 
-    times_ms = []
     with whole(output) as written:
         written.write_bytes(found.model)
-        for path in (source, written):
-            with load(path, device) as timed:
-                times_ms.append(timing.Timing.of(timing.seconds_each(timed, [found.example], TIMED_FRAMES)).p50_ms)
+        with load(source, device) as before, load(written, device) as timed:
+            # By turns, so that a busy spell slows both alike.
+            rounds = [
+                [timing.seconds_each(each, [found.example], 3) for each in (before, timed)] for _ in range(ROUNDS)
+            ]
+    times_ms = [timing.Timing.of([*chain(*seconds)]).p50_ms for seconds in zip(*rounds, strict=True)]
     facts = {
         "output": output,
         "sha256": sha256(found.model),

@@ -13,7 +13,7 @@ from usct_edge.runtime.a2a.pictures import Display
 
 def side_by_side(rows: list[dict[str, NDArray[Any]]], grids: list[Grid | None], inches: float = 3.4) -> Figure:
     """Each row is compounds (H, W) by their titles, all on the scale of its first, so that any dimming shows."""
-    figure = Figure((inches * len(rows[0]) + 1.2, (inches + 0.5) * len(rows)), layout="constrained")
+    figure = Figure((inches * len(rows[0]) + 1.2, (inches + 0.8) * len(rows)), layout="compressed")
     panels = figure.subplots(len(rows), len(rows[0]), squeeze=False, sharex="row", sharey="row")
     for line, images, grid in zip(panels, rows, grids, strict=True):
         first = next(iter(images.values()))

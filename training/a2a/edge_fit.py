@@ -20,7 +20,6 @@ from usct_edge.training.a2a.tiles import held_out
 MARGIN = TAPS // 2  # of a crop, where the filter reads past its edge
 ADDED = 0.5  # a, above
 CROP, CROPS, JUDGED_CROPS = 96, 4, 12
-WORTHWHILE = 0.05  # of the noise, that a fit must remove beyond its start. A filter that removes less costs contrast.
 TAPS_RATE, HEAD_RATE = 2e-3, 5e-3
 ROUND, PATIENCE, MOST_ROUNDS = 8, 2, 8  # steps between looks at the held-out pixels; rounds with no gain; rounds
 
@@ -32,19 +31,13 @@ class Pairs(NamedTuple):
     wanted: Tensor  # (crop, H, W, 2), the compound
     weights: Tensor  # (crop, H, W)
 
-    @property
-    def noise(self) -> Tensor:
-        """The plain compound's error, in the units of `errors`."""
-        noise = (self.given[:, 0] - self.wanted) / (ADDED + 1 / ADDED)
-        return (noise.square().sum(3) * self.weights)[:, MARGIN:-MARGIN, MARGIN:-MARGIN].mean()
-
 
 class Recorrupter:
     def __init__(self, surveys: Sequence[Survey]) -> None:
         self.frames = []
         for survey in surveys:
-            # By inverse local power, so that faint tissue counts as much as bright.
-            weights = (survey.noise_power > 0) / smoothed(survey.mixed[0].abs().square(), [6, 6]).clamp(min=1e-12)
+            # By inverse local power, so that faint tissue counts as much as bright, and what is dimmed counts less.
+            weights = survey.kept / smoothed(survey.mixed[0].abs().square(), [6, 6]).clamp(min=1e-12)
             unseen = held_out(survey.mixed)
             self.frames.append((survey, survey.fresh_noise(5), torch.stack([weights * ~unseen, weights * unseen])))
 
@@ -101,7 +94,6 @@ def fit_edge(network: EdgeA2A, surveys: Sequence[Survey]) -> int:
     """
     data = Recorrupter(surveys)
     best = Best(network, data.draw(JUDGED_CROPS, unseen=True))
-    start = copy.copy(best)
     network.taps.data = band_taps(surveys)
     best.consider(0)
     best.restore()
@@ -121,7 +113,6 @@ def fit_edge(network: EdgeA2A, surveys: Sequence[Survey]) -> int:
             best.consider(step)
         if step - best.step >= PATIENCE * ROUND:
             break
-    best = best if (start.errors - best.errors).mean() > WORTHWHILE * best.unseen.noise else start
     best.restore()
     network.requires_grad_()
     return best.step

@@ -120,7 +120,9 @@ def fit(
     else:
         steps = fit_paper(network, [sample.pairs.to(device) for sample in samples])
     gain_db, kept = judged(network), False
-    if (start or preset == "edge") and (earlier_db := judged(before)) >= gain_db:
+    if all(map(torch.equal, before.parameters(), network.parameters())):
+        kept = True
+    elif (start or preset == "edge") and (earlier_db := judged(before)) >= gain_db:
         network, gain_db, kept = before, earlier_db, True
     provenance = {"frames": len(samples), "steps": steps, "seed": seed, "held_out_gain_db": gain_db, "kept_start": kept}
     return A2ACheckpoint(preset, network.cpu(), provenance, probe, (apertures, height, width))

@@ -18,6 +18,7 @@ class Survey(NamedTuple):
     mixed: Tensor  # (3, H, W) complex, the frame's mixtures
     distinct: int  # of those: two apertures have only two
     noise_power: Tensor  # (H, W), in one aperture
+    kept: Tensor  # (H, W), the share of the power that the network delivers
     signal: Tensor  # power spectra of the compound, (PATCH, PATCH)
     noise: Tensor
 
@@ -58,6 +59,7 @@ def _look(network: EdgeA2A, mixed: Tensor, spectra: Tensor, shown: Tensor) -> Su
     noise_power, cover = smoothed(torch.stack([noise_power, shown.float()]), [height / 16, width / 2])
     noise_power = noise_power / cover.clamp(min=1e-6) * shown
     share = enlarged(reading.estimate.signal.sigmoid(), height, width)[0, 0] * shown
+    kept = enlarged(torch.add(*network.gains(reading.estimate)), height, width)[0, 0].square() * shown
     # Patches count by how clear they are, and not by how bright. The edge of a sector would smear a spectrum.
     clear, whole, expected = passband.patches(
         torch.stack([share, (shown & ~held_out(mixed)).float(), noise_power])
@@ -67,7 +69,9 @@ def _look(network: EdgeA2A, mixed: Tensor, spectra: Tensor, shown: Tensor) -> Su
     total, noise = _total_and_noise(spectra * weights.sqrt()[:, None, None])
     noise = _capped(noise, 1.2 * (expected * weights).sum())
     scale = total.mean()
-    return Survey(mixed, len(spectra), noise_power, (total - noise).clamp(min=1e-3 * total) / scale, noise / scale)
+    return Survey(
+        mixed, len(spectra), noise_power, kept, (total - noise).clamp(min=1e-3 * total) / scale, noise / scale
+    )
 
 
 def _total_and_noise(spectra: Tensor) -> Tensor:
