@@ -3,7 +3,6 @@
 import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +24,7 @@ from usct_edge.runtime.selection import Selection
 from usct_edge.runtime.selftest import Finding
 
 MARGIN = 0.7  # of the budget, that calibration may use: other frames and other hardware need the rest
-RANKING_CASES, GROUP = 2, 8
+GROUP = 8  # layers
 LEAST_INT8_WORK = 0.002  # A layer with a smaller share of the work cannot repay its conversions.
 
 
@@ -116,7 +115,9 @@ class Search:
 
         if layers and fits(layers):
             return set(layers)
-        few, harm = [*islice(cases, RANKING_CASES)], dict[str, float]()
+        # Layers are ranked on the first case, and on the one that broke the budget.
+        few = [case for n, case in enumerate(cases) if not n or any(case[0] == fault.case for fault in faults)]
+        harm: dict[str, float] = {}
 
         def share(chosen: list[str]) -> float:
             return self._worst(build(set(chosen)), few)[0].finding.share

@@ -85,7 +85,9 @@ def test_the_readmes_commands_and_python_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runtime").symlink_to(ROOT / "runtime")
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^usct-edge ((?!.*(?:phantoms|mux\.)).*)$", readme, re.MULTILINE)
+    shell = "".join(re.findall(r"```sh\n(.*?)```", readme, re.DOTALL))
+    # All but those that train MUX-USCT at full size, or need its result.
+    commands = re.findall(r"^usct-edge ((?!.*(?:phantoms|mux\.)).*)$", shell, re.MULTILINE)
     assert len(commands) >= 9
     for command in commands:
         cli(*shlex.split(command, comments=True))
