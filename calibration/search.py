@@ -136,9 +136,12 @@ class Search:
         count = max(1, sum(before + added <= MARGIN for added in harm.values()))
         if not (layers and fits(ranked[:count])):
             count = bisect.bisect_left(range(1, count), True, key=lambda count: not fits(ranked[:count]))
+        if not count:  # The ranking saw few cases, so a layer further down may still fit by itself.
+            alone = next(([name] for name in ranked[1:] if fits([name])), [])
+            ranked, count = alone + [name for name in ranked if name not in alone], len(alone)
         if not count and label.lower() == self.manifest.precision:
             cause = (
-                f"with only the most harmless, {faults[-1]}"
+                f"with only the most harmless, {min(faults, key=lambda fault: fault.finding.share)}"
                 if faults
                 else "each would overflow, underflow or gain nothing"
             )

@@ -1,5 +1,6 @@
 """Where two ONNX graphs of one model first part ways."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Divergence(NamedTuple):
 def layer_name(node: onnx.NodeProto) -> str:
     """That of its weights in PyTorch, where the exporter kept it, and else that of its output."""
     weights = [name for name in node.input if name.startswith("network.")]
-    return weights[0].removeprefix("network.").removesuffix(".weight") if weights else node.output[0]
+    return re.sub(r"^network\.|\.(weight|bias)$", "", weights[0]) if weights else node.output[0]
 
 
 def first_divergence(reference: Path, candidate: Path, frame: Frame, precision: str) -> Divergence | None:

@@ -119,13 +119,13 @@ def iq_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def reduced(cli, small_data, iq_file, tmp_path_factory):
-    """`reduced(model, precision)` calibrates once, and gives the file and the report."""
+    """`reduced(model, precision, *budget)` calibrates once, and gives the file and the report."""
 
     @cache
-    def calibrated(model, precision):
+    def calibrated(model, precision, *budget):
         data = ("--data", iq_file) if Path(model).stem == "a2a" else ("--data", small_data, "--frames", 4)
         output = tmp_path_factory.mktemp(precision) / "reduced.onnx"
         options = "--precision", precision, "--output", output, "--device", "cpu", "--json"
-        return output, json.loads(cli("calibrate", model, *data, *options).stdout)
+        return output, json.loads(cli("calibrate", model, *data, *options, *budget).stdout)
 
     return calibrated
