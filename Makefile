@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALL := $(PIP) --constraint constraints.txt
 ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
-EXTRAS := train,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
+EXTRAS := train,viewers,test,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
 
 .PHONY: demo test lint model sample denoiser iq-sample
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from usct_edge.calibration.ranges import LEVELS, SMALLEST_HALF, Ranges, hazard
-from usct_edge.runtime.backends.half import element_types
+from usct_edge.runtime.backends.graphs import element_types
 
 LAYERS = "Conv", "ConvTranspose", "MatMul", "Gemm"
 # These stay in half precision when their inputs are. Sums, norms, divisions and logarithms never do.

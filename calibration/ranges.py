@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from usct_edge.export.criteria import Frame
-from usct_edge.runtime.backends.half import element_types
+from usct_edge.runtime.backends.graphs import element_types
 from usct_edge.runtime.backends.session import open_session
 
 LARGEST_HALF = 65504 / 8  # with room for frames that calibration did not see

@@ -15,7 +15,7 @@ from usct_edge.calibration.lowering import Graph, lowered
 from usct_edge.export.criteria import Criteria, Frame
 from usct_edge.export.divergence import layer_name
 from usct_edge.runtime import selftest
-from usct_edge.runtime.backends.half import rounded
+from usct_edge.runtime.backends.graphs import rounded
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import CheckError
@@ -66,6 +66,9 @@ class Search:
         for _, frame in tqdm(cases, "Measuring ranges", unit="frame", leave=False, disable=None):
             self.graph.ranges.add(frame.reshape(self.engine.backend.shape_for(frame)))
         self.reasons = {name: found for name, node in self.graph.layers.items() if (found := self.graph.hazard(node))}
+        # Ranges measured with today's weights say nothing of an update's.
+        adaptable = self.manifest.adaptable.keys()
+        self.reasons |= {name: "takes updates" for name, node in self.graph.layers.items() if adaptable & {*node.input}}
         total = sum(map(self.graph.work, self.graph.layers))
         work = {name: self.graph.work(name) / total for name in self.graph.layers}
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from usct_edge.export.criteria import Frame
-from usct_edge.runtime.backends.half import element_types, rounded
+from usct_edge.runtime.backends.graphs import element_types, rounded
 from usct_edge.runtime.backends.session import open_session
 
 # The relative error that rounding alone may bring a tensor to, and how much one operator may raise it from its inputs'.

@@ -15,6 +15,7 @@ import torch
 
 from usct_edge.export.equivalence import Difference, require_equivalence
 from usct_edge.runtime import manifest, selftest
+from usct_edge.runtime.backends.graphs import put_weights
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.files import whole
@@ -61,9 +62,7 @@ def _graph(reference: TorchBackend, frame: torch.Tensor, outputs: list[str], ret
         model = trace(stand_in, frame, name, outputs, ("apertures", "rows", "columns"))
     else:
         model = onnx.load(model_path("a2a", ".onnx"))
-    initializers = {tensor.name: tensor for tensor in model.graph.initializer}
-    for key, weights in reference.module.named_parameters():
-        initializers[key].CopyFrom(onnx.numpy_helper.from_array(weights.detach().numpy(), key))
+    put_weights(model, {key: weights.detach().numpy() for key, weights in reference.module.named_parameters()})
     return model
 
 

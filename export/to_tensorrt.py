@@ -9,6 +9,7 @@ from usct_edge.export.equivalence import Difference, require_equivalence
 from usct_edge.runtime import gpu
 from usct_edge.runtime.a2a.checks import shape_fault
 from usct_edge.runtime.a2a.limits import FEWEST_APERTURES, MOST_APERTURES
+from usct_edge.runtime.backends import graphs
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.backends.tensorrt import TensorRtBackend
 from usct_edge.runtime.backends.tensorrt_package import Package, builder_package, logger
@@ -34,16 +35,22 @@ def export_plan(
     workspace_mb: int = 1024,
     timing_cache: Path | None = None,
     largest: tuple[int, ...] | None = None,
+    fixed_weights: bool = False,
 ) -> tuple[PlanManifest, Difference | None]:
     """Write a plan and its manifest. With a GPU, also return its difference from ONNX Runtime.
 
-    `largest` is the (N, H, W) up to which a denoiser's plan takes frames.
+    `largest` is the (N, H, W) up to which a denoiser's plan takes frames. The weights that updates replace become
+    inputs of the plan, unless they are to be fixed.
     """
     package, trt = builder_package(package)
     here = gpu.find_gpu()
     with engine_on(OnnxBackend(model, "cpu")) as source:
-        shapes = _shapes(source.manifest, largest)
-        plan = build(trt, model.read_bytes(), workspace_mb, timing_cache, here is not None, shapes)
+        described, graph = source.manifest, graphs.parsed(model.read_bytes())
+        if fixed_weights and described.adaptable:
+            described = msgspec.structs.replace(described, adaptable={})
+        graphs.make_inputs(graph, described.adaptable)
+        shapes = _shapes(described, largest)
+        plan = build(trt, graph.SerializeToString(), workspace_mb, timing_cache, here is not None, shapes)
         manifest = PlanManifest(
             FORMAT_VERSION,
             sha256(plan),
@@ -51,7 +58,7 @@ def export_plan(
             package,
             trt.__version__,
             here,
-            source.manifest,
+            described,
             shapes and shapes.largest,
         )
         difference = None

@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from usct_edge.runtime.loading import load
     from usct_edge.runtime.mux.health import Health
     from usct_edge.runtime.mux.limits import Limits
+    from usct_edge.runtime.service.client import Client
 
-__all__ = ["Engine", "FrameError", "Health", "Limits", "Result", "UsctError", "load", "open_iq"]
-_MODULES = "engine", "errors", "mux.health", "mux.limits", "engine", "errors", "loading", "a2a.frames"
+__all__ = ["Client", "Engine", "FrameError", "Health", "Limits", "Result", "UsctError", "load", "open_iq"]
+_MODULES = "service.client", "engine", "errors", "mux.health", "mux.limits", "engine", "errors", "loading", "a2a.frames"
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime import matlab
+from usct_edge.runtime import matlab, npy
 from usct_edge.runtime.errors import UsctError
 
 LARGEST_INTERLEAVED_BYTES = 256_000_000
@@ -33,9 +33,7 @@ class ZippedArray:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream = stream
-        short_header = np.lib.format.read_magic(stream) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if short_header else np.lib.format.read_array_header_2_0
-        self.shape, self.fortran_order, self.dtype = read_header(stream)
+        self.shape, self.fortran_order, self.dtype = npy.read_header(stream)
         self.start = stream.tell()
         self.everything: NDArray[Any] | None = None
 

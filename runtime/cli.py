@@ -11,7 +11,9 @@ from usct_edge.runtime.errors import CheckError, UsctError, install_command
 # name: (package, summary). The command is `command` in usct_edge.<package>.commands.<name>.
 COMMANDS = {
     "demo": ("runtime", "Run the bundled models on bundled scans, and draw the results."),
-    "run": ("runtime", "Turn waveforms into speed-of-sound maps, or denoise IQ."),
+    "run": ("runtime", "Turn waveforms into speed-of-sound maps, or denoise IQ: from files, or live."),
+    "adapt": ("training", "Keep fitting a running denoiser to its probe."),
+    "rollback": ("runtime", "Put a running denoiser back on its earlier weights."),
     "report": ("runtime", "Print a run's probe health on one page."),
     "simulate": ("training", "Make phantoms and scenes, with their waveforms or IQ."),
     "train": ("training", "Fit a model."),
@@ -23,6 +25,7 @@ COMMANDS = {
     "doctor": ("runtime", "Say what this machine can run, and how to mend what it cannot."),
 }
 TRAINING_PACKAGES = "torch", "deepwave", "pymust", "onnxscript"
+EXTRAS = dict.fromkeys(TRAINING_PACKAGES, "train") | dict.fromkeys(("av", "pyigtl"), "viewers")
 
 
 class Commands(click.Group):
@@ -43,9 +46,9 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ModuleNotFoundError as error:
-            if error.name not in TRAINING_PACKAGES:
+            if error.name not in EXTRAS:
                 raise
-            message, status = f"This command needs {error.name}. Run: {install_command('train')}", 2
+            message, status = f"This command needs {error.name}. Run: {install_command(EXTRAS[error.name])}", 2
         except BrokenPipeError:
             raise  # click ends quietly on this one
         except OSError as error:

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -13,8 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from usct_edge.runtime import selftest
 from usct_edge.runtime.backends.base import Backend
-from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.errors import FrameError, SelfTestError, UsctError
+from usct_edge.runtime.formats import Format
 from usct_edge.runtime.frames import Frames
+from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.image import Image
 
 SAFE_POWER = 1e-22, 1e24  # Beyond these, a graph's squares leave single precision.
 
@@ -37,10 +40,18 @@ class Result(Protocol):
     @property
     def latency_ms(self) -> float: ...
 
+    @property
+    def array(self) -> NDArray[Any]:
+        """The result itself, as its .npy file holds it."""
 
-class Format(NamedTuple):
-    ending: str
-    write: Callable[[Path, Any, Any], None]  # from a result, and its frames' grid
+    def image(self, grid: Grid | None = None) -> Image:
+        """`grid` is that of the frame."""
+
+
+class ElementRow(NamedTuple):
+    name: str
+    first: int  # element's number
+    states: list[str]
 
 
 class Engine(ABC):
@@ -53,14 +64,17 @@ class Engine(ABC):
         self.backend, self.manifest = backend, backend.manifest
         self._release = weakref.finalize(self, backend.close)
         self._lock = threading.Lock()
-        answer = self.outputs(self.test_frame(self.manifest))
-        found = selftest.against_record(self.manifest.self_test, answer, self.manifest.budget)
-        if failures := [finding for finding in found if not finding.holds]:
+        try:
+            self.self_test()
+        except BaseException:
             self.close()
-            raise UsctError(
-                f"The model failed its self-test on {backend.name}: {failures[0]}. The file is damaged, or this back "
-                "end computes it wrongly. Export it again, or try the ONNX file with --device cpu."
-            )
+            raise
+
+    def self_test(self) -> None:
+        answer = self.outputs(self.test_frame(self.manifest))
+        for finding in selftest.against_record(self.manifest.self_test, answer, self.manifest.budget):
+            if not finding.holds:
+                raise SelfTestError(self.backend.name, str(finding))
 
     @staticmethod
     @abstractmethod
@@ -85,6 +99,18 @@ class Engine(ABC):
     @abstractmethod
     def prepared(self, frame: ArrayLike) -> NDArray[Any]:
         """A user's frame with the `sample_axes`. Raises FrameError if its shape or type will not do."""
+
+    @abstractmethod
+    def is_stack(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        """Whether such an array has one more leading axis than a frame."""
+
+    @abstractmethod
+    def elements(self, health: Any) -> list[ElementRow]:
+        """The state of each of the probe's elements."""
+
+    def unprocessed(self, frame: NDArray[Any], result: Any, grid: Grid | None) -> Image | None:
+        """What the frame looks like with no model, on its result's scale, if it looks like anything."""
+        return None
 
     def typical_frame(self) -> NDArray[Any]:
         """A synthetic frame of the size that the model was made for."""

@@ -14,6 +14,15 @@ class CheckError(UsctError):
     """A check ran and failed. Commands exit with status 1."""
 
 
+class SelfTestError(UsctError):
+    def __init__(self, backend: str, finding: str) -> None:
+        super().__init__(
+            f"The model failed its self-test on {backend}: {finding}. The file is damaged, or this back end computes "
+            "it wrongly. Export it again, or try the ONNX file with --device cpu."
+        )
+        self.finding = finding
+
+
 class FrameError(UsctError):
     """One frame cannot give a trustworthy result. Other frames are unaffected."""
 

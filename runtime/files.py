@@ -4,13 +4,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import msgspec
 
 from usct_edge.runtime.errors import UsctError, reading
 
 Settings = TypeVar("Settings")
+PARTIAL = ".partial"
 
 
 def read_toml(path: Path, kind: type[Settings], name: str, remedy: str) -> Settings:
@@ -19,10 +20,10 @@ def read_toml(path: Path, kind: type[Settings], name: str, remedy: str) -> Setti
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def whole(path: Path, suffix: str | None = None) -> Iterator[Path]:
     """Yield a hidden path to write to; it becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    partial = path.with_name(f".{uuid.uuid4().hex}{suffix or path.suffix}")
     try:
         yield partial
         partial.replace(path)
@@ -30,9 +31,16 @@ def whole(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def written(path: Path) -> Iterator[IO[bytes]]:
+    """As `whole`, through a stream. What a killed process leaves behind has no ending that a reader would look for."""
+    with whole(path, PARTIAL) as partial, partial.open("w+b") as stream:
+        yield stream
+
+
 def write_whole(path: Path, content: bytes) -> None:
-    with whole(path) as partial:
-        partial.write_bytes(content)
+    with written(path) as stream:
+        stream.write(content)
 
 
 def refuse_existing(*paths: Path, overwrite: bool) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.arrays import OPENERS, is_array_file
 from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.grid import Grid
 
 
 class Frames(Protocol):
@@ -17,8 +18,8 @@ class Frames(Protocol):
     path: Path
 
     @property
-    def grid(self) -> Any:
-        """Where the results' pixels lie, in the form that the model's own formats take."""
+    def grid(self) -> Grid | None:
+        """Where the frames' pixels lie, if they are images and the file says."""
 
     def __len__(self) -> int: ...
 

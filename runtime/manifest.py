@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.geometry import Geometry
@@ -27,6 +29,19 @@ class Budget(msgspec.Struct, frozen=True):
     phase_rad: float | None = None
 
 
+class Tensor(msgspec.Struct, frozen=True):
+    shape: tuple[int, ...]
+    data: bytes  # little-endian float32
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Tensor":
+        return cls(values.shape, values.astype("<f4").tobytes())
+
+    @property
+    def values(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.data, "<f4").reshape(self.shape)
+
+
 class ModelManifest(Versioned, tag_field="kind", kw_only=True):
     input_name: ClassVar[str]
     preset: str
@@ -38,6 +53,7 @@ class ModelManifest(Versioned, tag_field="kind", kw_only=True):
 
 class MuxManifest(ModelManifest, tag="mux", kw_only=True):
     input_name = "waveforms"
+    adaptable: ClassVar[dict[str, Tensor]] = {}
     geometry: Geometry
 
 
@@ -46,6 +62,8 @@ class A2AManifest(ModelManifest, tag="a2a", kw_only=True):
     probe: str | None
     shape: tuple[int, int, int]  # (N, H, W) of the frames that it was fitted to
     apertures: int | None  # the only N that it takes, if there is one
+    adaptable: dict[str, Tensor] = {}  # the weights that an update replaces, by their names in the graph
+    base_sha256: str | None = None  # of all the other weights, which an update must have been fitted with
 
 
 Manifest = MuxManifest | A2AManifest

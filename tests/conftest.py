@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
@@ -22,6 +24,24 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="Fail the GPU tests that would otherwise be skipped.")
+    parser.addoption("--require-tools", action="store_true", help="The same for those that need Chromium or dciodvfy.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
+    """No test sees the user's own probe store or token."""
+    with patch.dict(os.environ, XDG_STATE_HOME=str(tmp_path_factory.mktemp("state")), USCT_EDGE_TOKEN=""):
+        yield
+
+
+@pytest.fixture(scope="session")
+def tool(request):
+    def found(*names):
+        if not (path := next(filter(None, map(shutil.which, names)), None)):
+            (pytest.fail if request.config.getoption("--require-tools") else pytest.skip)(f"{names[0]} is not on PATH")
+        return path
+
+    return found
 
 
 @pytest.fixture(scope="session")

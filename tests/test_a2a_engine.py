@@ -11,8 +11,8 @@ from PIL import Image
 from scipy.io import loadmat
 
 from usct_edge.runtime import FrameError, Limits, UsctError, load, pictures
-from usct_edge.runtime.a2a.grid import Grid
-from usct_edge.runtime.a2a.pictures import Display
+from usct_edge.runtime.display import Display
+from usct_edge.runtime.grid import Grid
 
 NOISY, CLEAN = scene(seed=1)
 MASKS = masks(NOISY.shape[1:])
@@ -167,7 +167,7 @@ def test_scan_conversion_puts_a_point_where_it_lies(denoiser_checkpoint):
     bmode = np.full((200, 91), -50, np.float32)
     bmode[150, 20] = 0
     display = Display(Grid.of(ranges, angles, (0.002, -0.01)), bmode.shape)
-    shown = display(bmode)
+    shown = display(bmode, -120)
     for axis, at, true_m in zip(
         (display.down, display.across),
         np.unravel_index(shown.argmax(), shown.shape),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from iq_scenes import complex_noise
 
-from usct_edge.runtime.a2a.grid import Grid
+from usct_edge.runtime.grid import Grid
 from usct_edge.training.a2a import metrics
 
 

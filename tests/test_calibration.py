@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from usct_edge.calibration.lowering import Graph, lowered
 from usct_edge.runtime import load
-from usct_edge.runtime.backends.half import rounded
+from usct_edge.runtime.backends.graphs import rounded
 from usct_edge.runtime.backends.session import open_session
 from usct_edge.runtime.backends.tensorrt_package import installed_packages
 from usct_edge.runtime.gpu import find_gpu

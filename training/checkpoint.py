@@ -11,7 +11,7 @@ from torch import nn
 
 from usct_edge.runtime import manifest
 from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.files import whole
+from usct_edge.runtime.files import written
 from usct_edge.runtime.geometry import Geometry
 from usct_edge.training.a2a.deployed import Denoiser, DeployedA2A
 from usct_edge.training.a2a.edge import EdgeA2A
@@ -53,7 +53,8 @@ class A2ACheckpoint:
 
     def deployed(self) -> tuple[nn.Module, manifest.Manifest]:
         made_for: dict[str, Any] = {"probe": self.probe, "shape": self.shape, "apertures": self.network.apertures}
-        return DeployedA2A(self.network), manifest.A2AManifest(**_described(self), **made_for)
+        module = DeployedA2A(self.network)
+        return module, manifest.A2AManifest(**_described(self), **made_for, **module.for_updates())
 
 
 Checkpoint = MuxCheckpoint | A2ACheckpoint
@@ -72,7 +73,7 @@ def _save(checkpoint: Checkpoint, path: Path, kind: str, **made_for: Any) -> Non
 
 def save_data(content: dict[str, Any], path: Path) -> None:
     # Through a stream, as torch.save would otherwise record the temporary file's name.
-    with whole(path) as partial, partial.open("wb") as stream:
+    with written(path) as stream:
         torch.save(content, stream)
 
 

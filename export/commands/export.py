@@ -64,6 +64,7 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
 @click.option("--timing-cache", type=options.FILE, help="A file that keeps kernel timings, to speed later builds.")
 @click.option("--package", type=click.Choice(["tensorrt", "tensorrt_rtx"]), help="[default: the first one installed]")
 @click.option("--largest", metavar="N,H,W", callback=_shape, help="The largest frame for A2A.  [default: 8,1024,1024]")
+@click.option("--fixed-weights", is_flag=True, help="For a denoiser that need take no updates, and so may run faster.")
 @options.overwrite
 @options.as_json
 def tensorrt(
@@ -73,6 +74,7 @@ def tensorrt(
     timing_cache: Path | None,
     package: "Package | None",
     largest: tuple[int, ...] | None,
+    fixed_weights: bool,
     overwrite: bool,
     as_json: bool,
 ) -> None:
@@ -85,7 +87,9 @@ def tensorrt(
     refuse_existing(output, beside, overwrite=overwrite)
     package, _ = builder_package(package)
     click.echo("Building the plan. On a GPU this can take minutes.", err=True)
-    manifest, difference = export_plan(model_path(model, ".onnx"), output, package, workspace_mb, timing_cache, largest)
+    manifest, difference = export_plan(
+        model_path(model, ".onnx"), output, package, workspace_mb, timing_cache, largest, fixed_weights
+    )
     builder = f"{manifest.tensorrt_package} {manifest.tensorrt_version}"
     checked = "It was compiled but not run, as there is no GPU here."
     if difference is not None:

@@ -21,13 +21,18 @@ FEWEST_JUDGED = 32  # pixels, under which chance alone could make a frame look w
 @dataclass(frozen=True)
 class Health:
     dead_apertures: list[int]
+    apertures: int
 
     @property
     def verdict(self) -> str:
         return "degraded" if self.dead_apertures else "ok"
 
+    @property
+    def action(self) -> str | None:
+        return "check the connector, and that every transmit fires" if self.dead_apertures else None
+
     def as_json(self) -> dict[str, Any]:
-        return {"verdict": self.verdict, "dead_apertures": self.dead_apertures}
+        return {"verdict": self.verdict, "action": self.action, "dead_apertures": self.dead_apertures}
 
 
 def shape_fault(shape: tuple[int, ...]) -> str | None:
@@ -70,7 +75,7 @@ def examine(frame: NDArray[Any]) -> Health:
         fault, dead = _findings(frame)
     if fault:
         raise FrameError(f"The frame is not sub-aperture IQ: {fault}.")
-    return Health(dead)
+    return Health(dead, len(frame))
 
 
 def _findings(frame: NDArray[Any]) -> tuple[str | None, list[int]]:

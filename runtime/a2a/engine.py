@@ -2,7 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,14 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from usct_edge.runtime.a2a import checks
 from usct_edge.runtime.a2a.frames import IqFrames, open_iq
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.limits import DYNAMIC_RANGE_DB, WIDEST_RANGE_DB
 from usct_edge.runtime.backends.base import Backend
-from usct_edge.runtime.engine import Engine, Format
+from usct_edge.runtime.engine import ElementRow, Engine
 from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.formats import SHARED, Format
+from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.image import SHADES, Image, Scale
 from usct_edge.runtime.manifest import A2AManifest
 
 TEST_SHAPE = 4, 45, 59
+GREYS = np.linspace((0, 0, 0), 255, SHADES).round().astype(np.uint8).tobytes()
 SINGLE_PRECISION = 1e-30, 1e36  # peaks whose frames keep their range in complex64
 
 
@@ -31,34 +34,20 @@ class Result:
     health: checks.Health
     latency_ms: float
 
+    @property
+    def array(self) -> NDArray[np.complex64]:
+        return self.iq
 
-def _npy(path: Path, result: Result, grid: Grid | None) -> None:
-    np.save(path, result.iq)
-
-
-def _png(path: Path, result: Result, grid: Grid | None) -> None:
-    from usct_edge.runtime.a2a.pictures import write_png
-
-    write_png(path, result.bmode, grid, result.dynamic_range_db)
-
-
-def _npz(path: Path, result: Result, grid: Grid | None) -> None:
-    np.savez(path, iq=result.iq, bmode_db=result.bmode, **(grid.as_arrays() if grid else {}))
-
-
-def _mat(path: Path, result: Result, grid: Grid | None) -> None:
-    from scipy.io import savemat
-
-    savemat(path, {"iq": result.iq.transpose(1, 2, 0), "bmode_db": result.bmode} | (grid.as_arrays() if grid else {}))
+    def image(self, grid: Grid | None = None) -> Image:
+        return Image(self.bmode, grid, Scale("B-mode", "dB", -self.dynamic_range_db, 0, GREYS))
 
 
 class A2AEngine(Engine):
     manifest: A2AManifest
-    formats: ClassVar = {
-        "npy": Format(".npy", _npy),
-        "png": Format(".png", _png),
-        "npz": Format(".npz", _npz),
-        "mat": Format(".mat", _mat),
+    formats: ClassVar = SHARED | {
+        "npz": Format(".npz", "a2a.formats:write_npz"),
+        "mat": Format(".mat", "a2a.formats:write_mat"),
+        "dicom-cine": Format(".cine.dcm", "formats.dicom:Cine", is_clip=True),
     }
     sample_axes = checks.SAMPLE_AXES
 
@@ -102,6 +91,18 @@ class A2AEngine(Engine):
                 "Fit it again, or use the edge preset, which takes any number."
             )
         return pairs
+
+    def is_stack(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        return len(shape) == (4 if dtype.kind == "c" else 5)
+
+    def elements(self, health: checks.Health) -> list[ElementRow]:
+        states = ["dead" if number in health.dead_apertures else "ok" for number in range(health.apertures)]
+        return [ElementRow("sub-apertures", 0, states)]
+
+    def unprocessed(self, frame: NDArray[Any], result: Result, grid: Grid | None) -> Image:
+        envelope = np.hypot(*np.moveaxis(self.prepared(frame).sum(0, np.float32), 2, 0))
+        share = (envelope / abs(result.iq.sum(0)).max()).clip(10 ** (-self.dynamic_range_db / 20))
+        return replace(result.image(grid), values=20 * np.log10(share))
 
     def __call__(self, frame: ArrayLike) -> Result:
         began = time.perf_counter()

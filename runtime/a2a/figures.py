@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.limits import DYNAMIC_RANGE_DB
-from usct_edge.runtime.a2a.pictures import Display
+from usct_edge.runtime.display import Display
+from usct_edge.runtime.grid import Grid
 
 
 def side_by_side(rows: list[dict[str, NDArray[Any]]], grids: list[Grid | None], inches: float = 3.4) -> Figure:
@@ -20,7 +20,7 @@ def side_by_side(rows: list[dict[str, NDArray[Any]]], grids: list[Grid | None], 
         display, peak = Display(grid, first.shape), abs(first).max()
         down, across = display.down, display.across
         for axes, (title, compound) in zip(line, images.items(), strict=True):
-            decibels = display((20 * np.log10((abs(compound) / peak).clip(1e-6))).astype(np.float32))
+            decibels = display((20 * np.log10((abs(compound) / peak).clip(1e-6))).astype(np.float32), -DYNAMIC_RANGE_DB)
             extent = across.start, across.end, down.end, down.start
             image = axes.imshow(decibels, "gray", vmin=-DYNAMIC_RANGE_DB, vmax=0, extent=extent)
             axes.set_title(title, fontsize=10, parse_math=False)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.a2a.axes import APERTURE, COMPOUNDED, FRAME, UNUSED, Axes, X, Z
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.arrays import Array
 from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.grid import Grid
 
 Arrays = Mapping[str, Array]
 PIXEL = "pixel"  # z and x as one axis

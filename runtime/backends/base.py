@@ -24,5 +24,9 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def updated(self, manifest: Manifest) -> "Backend":
+        """Another, with this manifest's adaptable weights. This one is left as it is, and may be running meanwhile."""
+        raise NotImplementedError
+
     def shape_for(self, frame: NDArray[Any]) -> tuple[int, ...]:
         return frame.shape if -1 in self.input_shape else self.input_shape

@@ -1,5 +1,6 @@
 """ONNX Runtime, on the CPU or with CUDA."""
 
+import copy
 import logging
 from pathlib import Path
 from typing import Any
@@ -25,28 +26,27 @@ class OnnxBackend(Backend):
         if device == "cuda" and not cuda:
             raise UsctError(f"CUDA was asked for, but no NVIDIA GPU was found. {NO_GPU_REMEDY}, or pass --device cpu.")
         with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
-            unwritten, model = model is not None, model or path.read_bytes()
-            self.session = open_session(model, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
+            content = model or path.read_bytes()
+            self.session = open_session(content, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
             metadata = self.session.get_modelmeta().custom_metadata_map
             if METADATA_KEY not in metadata:
                 raise UsctError(f"{path} has no usct-edge manifest. Make the file with: usct-edge export onnx")
             self.manifest = decode(metadata[METADATA_KEY], Manifest, path)
         # ONNX Runtime drops to the CPU without raising when its CUDA libraries do not load.
-        on_gpu = self.session.get_providers()[0] == CUDA_PROVIDER
-        if cuda and not on_gpu:
+        self.on_gpu = self.session.get_providers()[0] == CUDA_PROVIDER
+        if cuda and not self.on_gpu:
             if device == "cuda":
                 raise UsctError(f"ONNX Runtime cannot use the GPU here. {CUDA_REMEDY}")
             logging.getLogger(__name__).warning(
                 "Running on the CPU, as ONNX Runtime cannot use the GPU. %s", CUDA_REMEDY
             )
-        self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if on_gpu else 'the CPU'}"
-        if self.manifest.precision != "fp32" and not on_gpu and not unwritten:
-            import onnx
+        self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if self.on_gpu else 'the CPU'}"
+        self.digest = sha256(content)
+        if self.manifest.precision != "fp32" and not self.on_gpu and model is None:
+            from usct_edge.runtime.backends import graphs
 
-            from usct_edge.runtime.backends.half import rounded
-
-            self.session = open_session(rounded(onnx.load_from_string(model)).SerializeToString())
-        self.digest = sha256(model)
+            self.session = open_session(content := graphs.rounded(graphs.parsed(content)).SerializeToString())
+        self.graph = content if self.manifest.adaptable else b""
         self.outputs = [output.name for output in self.session.get_outputs()]
         self.input_shape = tuple(size if isinstance(size, int) else -1 for size in self.session.get_inputs()[0].shape)
         self.buffer = np.empty(0, np.float32)
@@ -59,6 +59,16 @@ class OnnxBackend(Backend):
             frame = self.buffer.reshape(frame.shape)
         results = self.session.run(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
         return dict(zip(self.outputs, results, strict=True))
+
+    def updated(self, manifest: Manifest) -> "OnnxBackend":
+        """A new session, as the fast convolutions are only for constant weights."""
+        from usct_edge.runtime.backends import graphs
+
+        other, model = copy.copy(self), graphs.parsed(self.graph)
+        graphs.put_weights(model, {name: tensor.values for name, tensor in manifest.adaptable.items()})
+        other.session = open_session(model.SerializeToString(), self.on_gpu)
+        other.manifest, other.buffer = manifest, np.empty(0, np.float32)
+        return other
 
     def close(self) -> None:
         del self.session, self.buffer

@@ -1,6 +1,7 @@
 """ONNX Runtime sessions, set up for one frame at a time."""
 
 import os
+from functools import cache
 from typing import Any
 
 import onnxruntime
@@ -21,6 +22,10 @@ def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSessi
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
     options.add_session_config_entry("session.dynamic_block_base", "4")  # A delayed thread gets less of the work.
     options.add_session_config_entry("session.x64quantprecision", "1")  # The faster INT8 kernel saturates without VNNI.
+    # Sessions share their memory, so that one with new weights starts on warm pages, and adds nothing to the peak.
+    _share_memory()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False  # Its one block for each shape of frame would add a quarter, for no speed.
     providers: list[Any] = ["CPUExecutionProvider"]
     if cuda:
         if hasattr(onnxruntime, "preload_dlls"):
@@ -30,3 +35,10 @@ def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSessi
     session = onnxruntime.InferenceSession(model, options, providers)
     session.disable_fallback()
     return session
+
+
+@cache
+def _share_memory() -> None:
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +14,7 @@ from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
 from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.tensorrt_package import import_package, logger
 from usct_edge.runtime.errors import FrameError, UsctError, reading
-from usct_edge.runtime.manifest import PlanManifest, decode, plan_manifest_path, sha256
+from usct_edge.runtime.manifest import Manifest, PlanManifest, decode, plan_manifest_path, sha256
 
 REBUILD = "Build it on this machine with: usct-edge export tensorrt"
 RTX_HINT = ". TensorRT-RTX runs on RTX cards only: for any other GPU, install TensorRT first."
@@ -48,7 +49,7 @@ class TensorRtBackend(Backend):
             )
         self.manifest, self.digest = manifest.model, manifest.plan_sha256
         self.name = f"{manifest.tensorrt_package} {trt.__version__} on {here}"
-        self.log = logger(trt)
+        self.log, self._made_from = logger(trt), (plan, manifest, label, binding)
         self.runtime = self.engine = self.context = None
         self.buffers: dict[str, tuple[NDArray[np.float32], int]] = {}
         self.views: dict[str, tuple[NDArray[np.float32], int]] = {}  # the parts that a frame of this shape fills
@@ -78,6 +79,11 @@ class TensorRtBackend(Backend):
                 self.cuda.synchronize()  # also after a failure, so that no copy outlives this call
         return {name: host.copy() for name, (host, _) in self.views.items() if name != self.manifest.input_name}
 
+    def updated(self, manifest: Manifest) -> "TensorRtBackend":
+        """The adaptable weights are inputs of the plan, so it is neither built nor refitted: only loaded once more."""
+        plan, described, label, binding = self._made_from
+        return TensorRtBackend(plan, msgspec.structs.replace(described, model=manifest), label, binding)
+
     def close(self) -> None:
         try:
             with self.cuda.current():
@@ -95,18 +101,21 @@ class TensorRtBackend(Backend):
         self.runtime = self._checked(trt.Runtime(self.log), "start")
         self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", remedy)
         self.context = self._checked(self.engine.create_execution_context(), f"set up {label}", "Free some GPU memory.")
-        self.names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
-        for name in self.names:
-            is_input = self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
-            if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT or is_input != (
-                name == self.manifest.input_name
-            ):
-                raise UsctError(f"{label} has a tensor {name} that no usct-edge model has. {REBUILD}")
+        names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
+        inputs = {name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT}
+        foreign = {name for name in names if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT}
+        if foreign := foreign | (inputs ^ {self.manifest.input_name, *self.manifest.adaptable}):
+            raise UsctError(f"{label} and its manifest disagree on the tensor {min(foreign)}. {REBUILD}")
+        self.names = [name for name in names if name not in self.manifest.adaptable]
         self.input_shape = tuple(self.engine.get_tensor_shape(self.manifest.input_name))
         self.largest = manifest.largest_input or self.input_shape
-        for name, shape in self._shapes(self.largest).items():
+        weights = self.manifest.adaptable
+        for name, shape in (self._shapes(self.largest) | {name: weights[name].shape for name in weights}).items():
             self.buffers[name] = self.cuda.allocate(shape)
             self._checked(self.context.set_tensor_address(name, self.buffers[name][1]), f"bind {name}")
+        for name, tensor in weights.items():
+            self.buffers[name][0][...] = tensor.values
+            self.cuda.upload(*self.buffers[name])
 
     def _shapes(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
         assert self.context is not None

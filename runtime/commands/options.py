@@ -9,6 +9,16 @@ from typing import Any
 import click
 
 from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.service import DEFAULT_URL
+
+
+class Number(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = super().convert(value, param, ctx)
+        return number if number == number else self.fail("nan is not a number.", param, ctx)
+
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
@@ -29,6 +39,9 @@ axes = click.option("--axes", help="The order of an IQ array's axes, where it is
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of every random draw.")
+url = click.option("--url", default=DEFAULT_URL, help="The address that `run` printed.")
+token = click.option("--token-file", type=FILE, help="Holds the service's token.  [default: $USCT_EDGE_TOKEN]")
+certificate = click.option("--certificate", type=FILE, help="For HTTPS: the service's own, or its signer's, as PEM.")
 
 
 def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path | None], Path | None]:

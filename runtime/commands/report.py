@@ -9,9 +9,10 @@ from usct_edge.runtime.errors import UsctError
 @click.command()
 @click.argument("results", type=options.FOLDER)
 @click.option("--output", type=options.FILE, help="A .pdf or .png file.  [default: health.pdf in RESULTS]")
+@click.option("--probe", help="The probe to report on, where a service saw several.")
 @options.overwrite
 @options.as_json
-def command(results: Path, output: Path | None, overwrite: bool, as_json: bool) -> None:
+def command(results: Path, output: Path | None, probe: str | None, overwrite: bool, as_json: bool) -> None:
     """Print the probe's health over all the frames in RESULTS, a folder that `run` wrote."""
     from usct_edge.runtime.files import refuse_existing, whole
     from usct_edge.runtime.mux.history import read_history
@@ -21,7 +22,7 @@ def command(results: Path, output: Path | None, overwrite: bool, as_json: bool) 
     if output.suffix.lower() not in (".pdf", ".png"):
         raise UsctError(f"{output} ends in neither .pdf nor .png. Rename the --output.")
     refuse_existing(output, overwrite=overwrite)
-    history = read_history(results)
+    history = read_history(results, probe)
     with whole(output) as partial:
         page(history).savefig(partial)
     options.report(as_json, history.as_json() | {"output": output}, "\n".join([*history.lines(), f"Wrote {output}"]))

@@ -1,26 +1,54 @@
+import logging
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
 
 from usct_edge.runtime.commands import options
 from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.service import LOOPBACK, PORT
+
+SLICER_PORT = 18944
+ANY_PORT = click.IntRange(0, 65535)
+FORMATS_HELP = (
+    "With commas between: npy, png, dicom, nifti, movie; attention (maps); npz, mat, dicom-cine (IQ); or none.  "
+    "[default: npy,png; for a service with no --output, none]"
+)
 
 
 @click.command()
 @options.engine
-@click.option("--input", "source", type=options.PATH, help="A NumPy, HDF5, MATLAB or UFF file, or a folder of them.")
+@click.option("--input", "source", type=options.PATH, help="A file, a folder, or - for .npy frames on standard input.")
 @click.option("--output", type=options.FOLDER, help="The folder for results.  [default: out, or out-2 and so on]")
-@click.option(
-    "--format", "formats", default="npy,png", help="With commas between: npy, png; attention (maps); npz, mat (IQ)."
-)
+@click.option("--format", "formats", help=FORMATS_HELP)
 @options.device
-@click.option("--probe", help="The probe's name, for the log and the health report.")
+@click.option("--probe", help="The probe's name, for the log, the health report and its own weights.")
 @click.option("--limits", type=options.FILE, help="A TOML file of health thresholds, for maps.")
 @click.option("--dynamic-range", type=float, help="Of B-mode, in dB.  [default: 60]")
+@click.option("--pixel-mm", metavar="DZ,DX", help="The spacing of rows and columns, for IQ that has no grid.")
 @options.key
 @options.axes
+@click.option("--watch", is_flag=True, help="Go on taking the files that appear in the input folder.")
+@click.option("--live", is_flag=True, help="Drop old frames of a stream or watched folder, where they would wait.")
+@click.option(
+    "--replay", type=options.Number(1e-3, 1e5), metavar="HZ", help="Take the input at this rate, as if it were live."
+)
+@click.option("--loop", is_flag=True, help="Replay it without end.")
+@click.option(
+    "--frame-rate",
+    type=options.Number(1e-3, 1e5),
+    metavar="HZ",
+    help="At which recorded frames were acquired, for clips.",
+)
+@click.option("--serve", is_flag=True, help="Serve the console and take updates even though there is an --input.")
+@click.option("--host", help=f"Where to listen. Any but loopback needs a token.  [default: {LOOPBACK}]")
+@click.option("--port", type=ANY_PORT, help=f"0 takes any that is free.  [default: {PORT}]")
+@options.token
+@click.option("--tls-cert", type=options.FILE, help="A PEM certificate, to serve HTTPS.")
+@click.option("--tls-key", type=options.FILE, help="Its key, unless that is in the same file.")
+@click.option("--igtl", type=ANY_PORT, is_flag=False, flag_value=SLICER_PORT, metavar="[PORT]", help="Serve 3D Slicer.")
+@click.option("--store", type=options.FOLDER, help="Of probes' weights.  [default for a service: in your state folder]")
 @options.binding
 @options.overwrite
 @options.as_json
@@ -28,51 +56,111 @@ def command(
     engine: str,
     source: Path | None,
     output: Path | None,
-    formats: str,
+    formats: str | None,
     device: str,
     probe: str | None,
     limits: Path | None,
     dynamic_range: float | None,
+    pixel_mm: str | None,
     key: str | None,
     axes: str | None,
+    watch: bool,
+    live: bool,
+    replay: float | None,
+    loop: bool,
+    frame_rate: float | None,
+    serve: bool,
+    host: str | None,
+    port: int | None,
+    token_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    igtl: int | None,
+    store: Path | None,
     binding: str,
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Turn waveforms into maps with the probe's health, or denoise IQ. Exits with 1 if a frame was rejected."""
-    from usct_edge.runtime import results
-    from usct_edge.runtime.frames import input_files
+    """Turn waveforms into maps with the probe's health, or denoise IQ. Exits with 1 if a frame was rejected.
+
+    With no --input, it serves HTTP and a console until it is stopped.
+    """
+    from usct_edge.runtime.formats import chosen
     from usct_edge.runtime.loading import load
     from usct_edge.runtime.mux.limits import read_limits
-    from usct_edge.runtime.pipeline import process
+    from usct_edge.runtime.service.access import Access, is_loopback, listening, read_token
+    from usct_edge.runtime.stream import results
+    from usct_edge.runtime.stream.ending import Ending
+    from usct_edge.runtime.stream.inputs import Input
+    from usct_edge.runtime.stream.labels import Labels, read_spacing
+    from usct_edge.runtime.stream.log import LOG
+    from usct_edge.runtime.stream.progress import Progress
+    from usct_edge.runtime.stream.running import running
+    from usct_edge.runtime.updates.keeper import Keeper, checked_name
+    from usct_edge.runtime.updates.store import default_folder
 
-    wanted = list(dict.fromkeys(name.strip().lower() for name in formats.split(",")))
-    output = output or options.unused("out")
-    with load(
-        engine, device, limits=read_limits(limits) if limits else None, dynamic_range_db=dynamic_range, binding=binding
-    ) as loaded:
-        if unknown := [name for name in wanted if name not in loaded.formats]:
-            raise UsctError(f"There is no format named {unknown[0]!r}. Choose from: {', '.join(loaded.formats)}.")
-        if probe is not None and (fitted := loaded.settings.get("fitted_for")) not in (None, probe):
-            raise UsctError(
-                f"{engine} was fitted for the probe {fitted!r}, not {probe!r}. Fit one with: usct-edge train a2a"
-            )
-        if source is None:
-            raise UsctError("The engine works, but has nothing to read. Pass --input with a file or a folder.")
-        files = input_files(source)
-        if files == [source]:
-            with loaded.open_frames(source, key, axes):
-                pass  # A run that can read nothing does not start, and so leaves earlier results alone.
-        elif output.resolve() == source.resolve():
-            raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
+    given = source and Input(source, key, axes, watch, live, replay, frame_rate, loop)
+    if not given and any((key, axes, watch, live, replay, frame_rate, loop)):
+        raise UsctError(
+            "--key, --axes, --watch, --live, --replay, --loop and --frame-rate describe an --input. Pass one."
+        )
+    if replay and frame_rate:
+        raise UsctError("--replay sets the frame rate. Leave out --frame-rate.")
+    serve = serve or not given or any(option is not None for option in (host, port, token_file, tls_cert, tls_key))
+    formats = formats or ("none" if serve and output is None else "npy,png")
+    output, host = output or options.unused("out"), LOOPBACK if host is None else host
+    settings = {"limits": limits and read_limits(limits), "dynamic_range_db": dynamic_range}
+    with ExitStack() as opened:
+        # Whatever can refuse to start does so before earlier results are touched.
+        loaded = opened.enter_context(load(engine, device, binding=binding, **settings))  # type: ignore[arg-type]
+        wanted = chosen(formats, loaded.formats)
+        if "dicom-cine" in wanted and given and not given.is_timed:
+            raise UsctError("A DICOM cine states the time between its frames. Pass --frame-rate.")
+        if pixel_mm and "geometry" in loaded.settings:
+            raise UsctError("--pixel-mm is for IQ. A map's spacing is its model's, so leave it out.")
+        probe = checked_name(probe) or loaded.settings.get("fitted_for")
+        labels = Labels(probe, read_spacing(pixel_mm) if pixel_mm else None)
+        files = given.files(loaded, output) if given else []
+        access = viewers = None
+        if serve:
+            access = Access.open(host, PORT if port is None else port, read_token(token_file), tls_cert, tls_key)
+            opened.enter_context(access.socket)
+        if igtl is not None:
+            import usct_edge.runtime.service.igtl  # noqa: F401 - which needs an extra
+
+            viewers = opened.enter_context(listening(LOOPBACK, igtl, "--igtl"))
+        keeper = Keeper(loaded, probe, store or (default_folder() if serve else None))
         results.clear(output, overwrite, files)
-        with closing(results.ResultWriter(output, wanted, loaded, probe)) as writer:
-            process(files, key, axes, loaded, writer)
-    counts = {name: writer.counts[name] for name in ("ok", "degraded", "rejected")}
+
+        can_wait = bool(given and given.can_wait)
+        writer = results.ResultWriter(output, wanted, loaded, probe, live=not can_wait)
+        ending, progress = opened.enter_context(Ending()), Progress(len(files) if can_wait else None)
+        with closing(progress), running(keeper, writer, labels, ending, access, viewers) as pipeline:
+            pipeline.watchers.append(progress.see)
+            if access:
+                click.echo(f"Serving on {access.url} with {loaded.backend.name}. The log is in {output}", err=as_json)
+                if not (access.tls or is_loopback(host)):
+                    logging.warning("Frames and the token cross the network unencrypted. Pass --tls-cert.")
+            if viewers:
+                click.echo(f"OpenIGTLink on {LOOPBACK}:{viewers.getsockname()[1]}", err=as_json)
+            if given:
+                pipeline.feed(map(labels.label, given.jobs(loaded, files, ending.stopping, progress.expect)))
+            signalled = ending.wait()
+    counts = pipeline.counts
+    if signalled and can_wait:
+        raise UsctError(f"Stopped before the end of the input. The first {pipeline.taken} frames are in {output}.")
     options.report(
         as_json,
-        {"frames": writer.counts.total(), **counts, "output": output, "backend": loaded.backend.name},
-        f"{counts['ok']} ok, {counts['degraded']} from a degraded probe, {counts['rejected']} rejected, "
-        f"with {loaded.backend.name}. See {output / results.LOG}",
+        {
+            "frames": pipeline.taken,
+            **counts,
+            "failed_writes": writer.unsaved,
+            "output": output,
+            "backend": loaded.backend.name,
+        },
+        f"{counts['ok']} ok, {counts['degraded']} from a degraded probe, {counts['rejected']} rejected"
+        + f", {counts['dropped']} dropped" * (not can_wait)
+        + f", {writer.unsaved} failed writes" * bool(writer.unsaved)
+        + f", with {loaded.backend.name}. See {output / LOG}",
     )
-    sys.exit(1 if counts["rejected"] else 0)
+    sys.exit(1 if counts["rejected"] or writer.unsaved else 0)

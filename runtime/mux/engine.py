@@ -2,7 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,13 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from usct_edge.runtime.backends.base import Backend
-from usct_edge.runtime.engine import Engine, Format, as_array
+from usct_edge.runtime.engine import ElementRow, Engine, as_array
 from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.formats import SHARED, Format
 from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.image import Image
 from usct_edge.runtime.manifest import MuxManifest
 from usct_edge.runtime.mux import consistency
 from usct_edge.runtime.mux.frames import Stack, by_path, expected, frame_shapes, open_frames
-from usct_edge.runtime.mux.health import Health, assess
+from usct_edge.runtime.mux.health import STATES, Health, assess
+from usct_edge.runtime.mux.image import map_image
 from usct_edge.runtime.mux.limits import DEAD_DB, NOISY_DB, Limits
 from usct_edge.runtime.mux.synthetic import synthetic_frame
 
@@ -28,31 +32,19 @@ class Result:
     attention: NDArray[np.float32]  # (path, source): each path's weights sum to 1
     routing: NDArray[np.float32]  # (path, region, coarse row, coarse column): each cell's weights sum to 1
     latency_ms: float
+    geometry: Geometry = field(repr=False)
 
+    @property
+    def array(self) -> NDArray[np.float32]:
+        return self.sos
 
-def _npy(path: Path, result: Result, geometry: Geometry) -> None:
-    np.save(path, result.sos)
-
-
-def _png(path: Path, result: Result, geometry: Geometry) -> None:
-    from usct_edge.runtime.mux.pictures import write_png
-
-    write_png(path, result.sos, geometry)
-
-
-def _attention(path: Path, result: Result, geometry: Geometry) -> None:
-    from usct_edge.runtime.mux.figures import write_attention
-
-    write_attention(path, result, geometry)
+    def image(self, grid: Grid | None = None) -> Image:
+        return map_image(self.sos, self.geometry)
 
 
 class MuxEngine(Engine):
     manifest: MuxManifest
-    formats: ClassVar = {
-        "npy": Format(".npy", _npy),
-        "png": Format(".png", _png),
-        "attention": Format(".attention.png", _attention),
-    }
+    formats: ClassVar = SHARED | {"attention": Format(".attention.png", "mux.figures:write_attention")}
     sample_axes = "path, source, time, receiver"
 
     def __init__(self, backend: Backend, limits: Limits | None = None) -> None:
@@ -87,9 +79,8 @@ class MuxEngine(Engine):
             outputs = self.outputs(self._silenced(frame, health))
         if not np.isfinite(outputs["sos"]).all():
             raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
-        return Result(
-            outputs["sos"], health, outputs["attention"], outputs["routing"], 1e3 * (time.perf_counter() - began)
-        )
+        latency_ms = 1e3 * (time.perf_counter() - began)
+        return Result(outputs["sos"], health, outputs["attention"], outputs["routing"], latency_ms, self.geometry)
 
     def prepared(self, frame: ArrayLike) -> NDArray[Any]:
         frame, shapes = as_array(frame), frame_shapes(self.geometry)
@@ -101,6 +92,16 @@ class MuxEngine(Engine):
                 f"The frame's shape is {frame.shape}, but this model takes {expected(self.geometry)}. {remedy}"
             )
         return by_path(frame, self.geometry)
+
+    def is_stack(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        return shape[1:] in frame_shapes(self.geometry) and shape not in frame_shapes(self.geometry)
+
+    def elements(self, health: Health) -> list[ElementRow]:
+        return [
+            ElementRow(f"{probe} {kind}", number * elements.state.shape[1], [STATES[n] for n in elements.state[number]])
+            for number, probe in enumerate(self.geometry.probes)
+            for kind, elements in (("transmitters", health.transmitters), ("receivers", health.receivers))
+        ]
 
     def _let_in_failed(self, health: Health) -> bool:
         """The edge graph leaves out what fails the built-in limits. The rest takes a second pass."""

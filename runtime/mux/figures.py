@@ -1,6 +1,6 @@
 """Matplotlib figures of maps and of what the model attended to."""
 
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,16 +10,17 @@ from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 
 from usct_edge.runtime.geometry import Geometry
-from usct_edge.runtime.mux import pictures
+from usct_edge.runtime.job import Job
 from usct_edge.runtime.mux.engine import Result
+from usct_edge.runtime.mux.image import WINDOW_M_S, palette
 
 
 def show_map(axes: Axes, sos: NDArray[np.float32], geometry: Geometry, title: str) -> AxesImage:
-    colours = pictures.palette() / 255
+    colours = palette() / 255
     shades = ListedColormap(colours[:-1]).with_extremes(over=tuple(colours[-1]))
     axes.set_title(title, fontsize=10, parse_math=False)
     axes.set_xlabel("x (mm)")
-    low, high = pictures.WINDOW_M_S
+    low, high = WINDOW_M_S
     return axes.imshow(sos, shades, vmin=low, vmax=high, extent=_extent(geometry), interpolation="nearest")
 
 
@@ -35,7 +36,10 @@ def side_by_side(rows: list[dict[str, NDArray[np.float32]]], geometry: Geometry)
     return figure
 
 
-def write_attention(path: Path, result: Result, geometry: Geometry) -> None:
+def write_attention(stream: IO[bytes], job: Job) -> None:
+    result = job.result
+    assert isinstance(result, Result)
+    geometry = result.geometry
     figure = Figure((11, 7.5), layout="constrained")
     halves = figure.add_gridspec(2, 1, height_ratios=(1, 2.2))
     upper, lower = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
@@ -61,7 +65,7 @@ def write_attention(path: Path, result: Result, geometry: Geometry) -> None:
         axes.set_title(name, fontsize=10, parse_math=False)
         axes.set_xlabel("x (mm)")
     lower.colorbar(image, ax=panels[1:], label="share of each place drawn from the path")
-    figure.savefig(path, format="png", dpi=90)
+    figure.savefig(stream, format="png", dpi=90)
 
 
 def _extent(geometry: Geometry) -> tuple[float, float, float, float]:

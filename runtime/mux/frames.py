@@ -41,8 +41,10 @@ def holding(arrays: Mapping[str, Array], shapes: list[tuple[int, ...]]) -> list[
 class Stack:
     """One item or many, indexed alike."""
 
-    def __init__(self, path: Path, array: Array, shapes: list[tuple[int, ...]], grid: Geometry | None = None) -> None:
-        self.path, self.array, self.single, self.grid = path, array, array.shape in shapes, grid
+    grid = None
+
+    def __init__(self, path: Path, array: Array, shapes: list[tuple[int, ...]]) -> None:
+        self.path, self.array, self.single = path, array, array.shape in shapes
 
     def __len__(self) -> int:
         return 1 if self.single else self.array.shape[0]
@@ -72,7 +74,7 @@ def open_frames(path: Path, geometry: Geometry, key: str | None = None) -> Itera
             names = [key]
         if len(names) > 1:
             raise UsctError(f"{path} holds several sets of waveforms. Pass --key with one of: {', '.join(names)}.")
-        frames = Stack(path, arrays[names[0]], frame_shapes(geometry), geometry)
+        frames = Stack(path, arrays[names[0]], frame_shapes(geometry))
         if not len(frames):
             raise UsctError(f"{path} holds no frames: its shape is {frames.array.shape}. Save it again.")
         yield frames

@@ -13,7 +13,7 @@ from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.manifest import Versioned, decode
 from usct_edge.runtime.mux import health
 from usct_edge.runtime.mux.limits import Limits
-from usct_edge.runtime.results import LOG, SETTINGS, read_log
+from usct_edge.runtime.stream.log import LOG, SETTINGS, read_log
 
 KINDS = "transmitters", "receivers"
 PERSISTENT_SHARE = 0.8  # of the frames
@@ -80,15 +80,23 @@ class History:
         ]
 
 
-def read_history(folder: Path) -> History:
+def read_history(folder: Path, probe: str | None = None) -> History:
+    """`probe` chooses among several that a service saw."""
     with reading(folder / SETTINGS, "a MUX-USCT run's settings", "Use a folder of maps that `usct-edge run` wrote."):
         settings = decode((folder / SETTINGS).read_bytes(), RunSettings, folder / SETTINGS)
+    with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
+        probes = {line["probe"] or "" for line in read_log(folder / LOG)} or {""}
+    if probe not in probes and (probe is not None or len(probes) > 1):
+        raise UsctError(f"{folder / LOG} has frames of the probes {sorted(probes)}. Pass --probe with one of them.")
+    settings.probe = (min(probes) if probe is None else probe) or None
     _, sources, _, receivers = settings.geometry.frame_shape
     counts = {kind: np.zeros((len(health.STATES), 2 * n)) for kind, n in zip(KINDS, (sources, receivers), strict=True)}
     verdicts, judged = Counter({"ok": 0, "degraded": 0, "rejected": 0}), 0
     longest = {"length": 0, "first": 0, "frame": 0}
     with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
-        for line in read_log(folder):
+        for line in read_log(folder / LOG):
+            if line["status"] == "dropped" or (line["probe"] or None) != settings.probe:
+                continue
             found = line["health"]
             verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
             # A frame rejected for anything but its probe's condition says nothing of the elements.

@@ -33,12 +33,15 @@ class ILogger:
 class _Owned:
     """Made and used with the context current, and released before whatever made it."""
 
-    def __init__(self, logger):
-        self._logger, self._on = logger, _device
+    def __init__(self, logger, maker=None):
+        self._logger, self._on, self._made = logger, _device, []
+        self._siblings = maker._made if maker else []
+        self._siblings.append(id(self))
         self._on.objects.append(id(self))
 
     def __del__(self):
-        if self._on.objects[-1] != id(self):
+        self._siblings.remove(id(self))
+        if self._made:
             self._on.misuse.append(f"{type(self).__name__} was released before what it made")
         self._on.objects.remove(id(self))
 
@@ -59,7 +62,7 @@ class Runtime(_Owned):
         assert serialized_engine.startswith(_TAG)
         if not self._succeeds("deserialize"):
             return None
-        engine = ICudaEngine(self._logger)
+        engine = ICudaEngine(self._logger, self)
         profile, model = serialized_engine[len(_TAG) :].split(b"\n", 1)
         session = engine._session = _open_session(model)
         tensors = session.get_inputs() + session.get_outputs()
@@ -83,12 +86,12 @@ class ICudaEngine(_Owned):
         return DataType.FLOAT
 
     def get_tensor_mode(self, name):
-        return TensorIOMode.INPUT if name == self.get_tensor_name(0) else TensorIOMode.OUTPUT
+        return TensorIOMode.INPUT if name in [t.name for t in self._session.get_inputs()] else TensorIOMode.OUTPUT
 
     def create_execution_context(self):
         if not self._succeeds("create_context"):
             return None
-        context = IExecutionContext(self._logger)
+        context = IExecutionContext(self._logger, self)
         context._session, context._shapes, context._addresses, context._warm = self._session, self._shapes, {}, False
         context._profile = self._profile
         return context
@@ -99,7 +102,7 @@ class IExecutionContext(_Owned):
         if not all(least <= size <= most for size, least, _, most in zip(shape, *self._profile, strict=True)):
             return False
         if "denoised" in self._shapes:
-            self._shapes = {name: shape, "denoised": shape, "power": (1,), "bmode_db": shape[1:3]}
+            self._shapes = self._shapes | {name: shape, "denoised": shape, "power": (1,), "bmode_db": shape[1:3]}
         self._warm, self._on.epochs[id(self)] = False, object()
         return True
 
@@ -123,8 +126,8 @@ class IExecutionContext(_Owned):
             views = {
                 name: memory[at].view(_np.float32)[: _math.prod(shape)].reshape(shape) for name, at, shape in tensors
             }
-            first, *outputs = views
-            for name, values in zip(outputs, session.run(outputs, {first: views[first]}), strict=True):
+            inputs = {tensor.name: views.pop(tensor.name) for tensor in session.get_inputs()}
+            for name, values in zip(views, session.run(list(views), inputs), strict=True):
                 views[name][...] = values
 
         if not self._succeeds("execute"):

@@ -1,10 +1,15 @@
 """A denoiser as it is deployed."""
 
+from typing import Any
+
+import msgspec
 import torch
 from torch import Tensor, nn
 
 from usct_edge.runtime.a2a.limits import WIDEST_RANGE_DB
-from usct_edge.training.a2a.edge import EdgeA2A
+from usct_edge.runtime.manifest import Tensor as StoredTensor
+from usct_edge.runtime.manifest import sha256
+from usct_edge.training.a2a.edge import ADAPTABLE, EdgeA2A
 from usct_edge.training.a2a.paper import PaperA2A
 
 Denoiser = EdgeA2A | PaperA2A
@@ -17,6 +22,14 @@ class DeployedA2A(nn.Module):
         super().__init__()
         self.network = network.frozen()
         self.eval()
+
+    def for_updates(self) -> dict[str, Any]:
+        """The manifest's account of which weights an update replaces, and which it relies on."""
+        if not isinstance(self.network, EdgeA2A):
+            return {}
+        weights = {name: StoredTensor.of(values.numpy(force=True)) for name, values in self.named_parameters()}
+        adaptable = {name: weights.pop(name) for name in (f"network.{name}" for name in ADAPTABLE)}
+        return {"adaptable": adaptable, "base_sha256": sha256(msgspec.json.encode(weights))}
 
     def forward(self, iq: Tensor) -> dict[str, Tensor]:
         outputs = self.network(iq)

@@ -6,6 +6,7 @@ only ratios of power, of three mixtures of the apertures, so neither overall gai
 
 import copy
 import math
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.training.a2a.pairs import band_filter, band_kernels, padded
+from usct_edge.training.a2a.pairs import band_filter, band_kernels, kernel_taps, padded
 from usct_edge.training.layers import Residual, convolution, fold_batch_norm
 
 TAPS = 11
@@ -22,6 +23,8 @@ WIDTHS = NARROW, NARROW, WIDE, WIDE, WIDE  # from a half of the frame's resoluti
 MOMENTS, FEATURES = 9, 8
 FLOOR = 1e-9  # of the frame's mean power
 LEAST_GAIN, SHARPNESS, CLUTTER_SLACK = 0.1, 1.25, 1.1
+# All that a fit changes, in a `frozen` network.
+ADAPTABLE = "kernels.0", "kernels.1", "anatomy.head.2.weight", "anatomy.head.2.bias"
 
 
 def mixtures(apertures: int, device: torch.device | None = None) -> Tensor:
@@ -170,6 +173,14 @@ class EdgeA2A(nn.Module):
         network.kernels.extend(kernel.detach() for kernel in self._kernels())
         del network.taps, network.noise_head
         return network
+
+    @torch.no_grad()
+    def thaw(self, adaptable: Mapping[str, Tensor]) -> None:
+        """Take on a `frozen` network's ADAPTABLE weights."""
+        down, across, weight, bias = (adaptable[name] for name in ADAPTABLE)
+        self.taps.zero_()
+        self.taps[0, :, 0], self.taps[1] = (taps[TAPS // 2 :] for taps in kernel_taps(down, across))
+        self.anatomy.head[-1].load_state_dict({"weight": weight, "bias": bias})
 
     def _kernels(self) -> list[Tensor]:
         """Taps that mirror as conjugates have a real response, which shifts no phase."""

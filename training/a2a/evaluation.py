@@ -16,12 +16,12 @@ from tqdm import tqdm
 from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.a2a.figures import side_by_side
 from usct_edge.runtime.a2a.frames import IqFrames, open_iq
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.recordings import CLEAN
 from usct_edge.runtime.arrays import describe, open_arrays
 from usct_edge.runtime.errors import FrameError, UsctError, reading
 from usct_edge.runtime.files import whole, write_whole
 from usct_edge.runtime.frames import spread
+from usct_edge.runtime.grid import Grid
 from usct_edge.training.a2a import metrics
 from usct_edge.training.a2a.fitting import Sample, starting_weights
 from usct_edge.training.a2a.judge import held_out_gain_db

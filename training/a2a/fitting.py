@@ -14,11 +14,11 @@ from torch import Tensor
 
 from usct_edge.runtime.a2a import checks
 from usct_edge.runtime.a2a.frames import open_iq
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.engine import normalised
 from usct_edge.runtime.errors import FrameError, UsctError
 from usct_edge.runtime.frames import spread
+from usct_edge.runtime.grid import Grid
 from usct_edge.runtime.selection import Selection
 from usct_edge.training.a2a.deployed import Denoiser
 from usct_edge.training.a2a.edge import EdgeA2A

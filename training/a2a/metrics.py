@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.limits import DYNAMIC_RANGE_DB
+from usct_edge.runtime.grid import Grid
 from usct_edge.training.similarity import ssim_map
 
 REGIONS = "signal", "noise", "faint", "wire"

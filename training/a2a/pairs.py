@@ -70,6 +70,11 @@ def band_kernels(axial: Tensor, lateral: Tensor) -> list[Tensor]:
     return [axial[:, None].repeat(2 * BLOCK, 1, 1, 1), real_form(*shifted.unbind(2))[:, None, None]]
 
 
+def kernel_taps(down: Tensor, across: Tensor) -> tuple[Tensor, Tensor]:
+    """What `band_kernels` was given."""
+    return down[0, 0, :, 0], across[1, 0, 0].reshape(-1, 2)[: 1 - BLOCK].flip(1)
+
+
 def band_filter(iq: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Correlate (image, H, W, 2) with a separable filter of odd lengths. Zeros lie outside.
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 from tqdm import trange
 
-from usct_edge.runtime.a2a.grid import Grid
 from usct_edge.runtime.a2a.recordings import CLEAN
 from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.grid import Grid
 
 Points = NDArray[Any]  # x + iz, in mm
 FREQUENCY_HZ, PITCH_M, ELEMENTS, SPEED_M_S = 2.5e6, 0.32e-3, 64, 1540.0

@@ -65,7 +65,7 @@ def usct(
     "--apertures", type=click.IntRange(2, 8), default=4, help="Transmits, each from its own part of the array."
 )
 @click.option(
-    "--snr-db", type=click.FloatRange(-20, 100), default=10, help="In one sub-aperture, over the signal region."
+    "--snr-db", type=options.Number(-20, 100), default=10, help="In one sub-aperture, over the signal region."
 )
 @click.option("--size", type=click.IntRange(64, 1024), default=192, help="Pixels each way, over 64 mm.")
 @click.option("--frames", type=click.IntRange(1, 1000), default=1, help="Of the same scene, each with its own noise.")

@@ -93,7 +93,7 @@ def a2a(
 @options.checkpoint
 @click.option("--scanners", type=click.IntRange(1), default=600, help="Random ones, of six scenes and 30 MB each.")
 @click.option("--size", type=click.IntRange(64, 256), default=256, help="Of the scenes, in pixels.")
-@click.option("--minutes", type=click.FloatRange(0, 1e5, min_open=True), default=8, help="Of training.")
+@click.option("--minutes", type=options.Number(0, 1e5, min_open=True), default=8, help="Of training.")
 @click.option("--batch", type=click.IntRange(2), default=64)
 @options.seed
 @options.device

@@ -5,7 +5,7 @@ import click
 from usct_edge.runtime.commands import options
 from usct_edge.training.commands import data_options
 
-POSITIVE = click.FloatRange(0, 1e6, min_open=True)
+POSITIVE = options.Number(0, 1e6, min_open=True)
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from importlib.util import find_spec
 
 import h5py
 import hdf5plugin
@@ -10,8 +11,8 @@ import pytest
 import scipy.io
 from PIL import Image
 
+from usct_edge.runtime.formats.picture import LEFT, TOP
 from usct_edge.runtime.mux.frames import open_frames
-from usct_edge.runtime.pictures import LEFT, TOP
 
 
 @pytest.fixture
@@ -136,14 +137,15 @@ def test_earlier_results_go_only_when_asked_and_nothing_else_ever_does(run, pair
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez_compressed])
-def test_a_long_file_is_read_one_frame_at_a_time(small, small_frame, tmp_path, save):
-    save(tmp_path / "long", np.arange(100, dtype=np.float32).reshape(-1, 1, 1, 1, 1) * np.sign(small_frame))
+def test_a_long_file_is_read_one_frame_at_a_time(small, tmp_path, save):
+    frame = np.ones(small.frame_shape, np.float32)
+    save(tmp_path / "long", np.arange(100, dtype=np.float32).reshape(-1, 1, 1, 1, 1) * frame)
     tracemalloc.start()
     with open_frames(next(tmp_path.iterdir()), small) as frames:
         peaks = [frames[n].max() for n in range(len(frames))]
     most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peaks == list(range(100)) and most < 8 * small_frame.nbytes
+    assert peaks == list(range(100)) and most < 8 * frame.nbytes
 
 
 def test_limits_come_from_a_file_as_windows_saves_it(run, pair, tmp_path):
@@ -160,4 +162,4 @@ def test_bench_and_doctor_report(cli):
     facts = json.loads(cli("bench", "--frames", 5, "--device", "cpu", "--json").stdout)
     assert 0 < facts["p50_ms"] <= facts["p99_ms"] and facts["peak_memory_mb"] > facts["input_frames_mb"] > 100
     checks = json.loads(cli("doctor", "--json").stdout)["checks"]
-    assert checks["run ONNX on the CPU"]["ok"] and checks["simulate, train, export"]["ok"]
+    assert checks["run ONNX on the CPU"]["ok"] and checks["simulate, train, export"]["ok"] == bool(find_spec("torch"))

@@ -1,13 +1,26 @@
-"""Half precision on a CPU, with a GPU's rounding and overflow.
+"""Changes to an ONNX graph that a back end needs."""
 
-ONNX Runtime's CPU provider computes a half-precision graph in single precision, and drops the casts between its
-operators: 100,000 passes through it unharmed. So the graph is rewritten in single precision, with each half-precision
-tensor cast down and up again, which it does honour. Sums inside one operator stay in single precision.
-"""
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
+
+parsed = onnx.load_from_string
+
+
+def put_weights(model: onnx.ModelProto, weights: Mapping[str, NDArray[np.float32]]) -> None:
+    initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+    for name, values in weights.items():
+        initializers[name].CopyFrom(numpy_helper.from_array(values, name))
+
+
+def make_inputs(model: onnx.ModelProto, weights: Iterable[str]) -> None:
+    for name in weights:
+        (tensor,) = (tensor for tensor in model.graph.initializer if tensor.name == name)
+        model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+        model.graph.initializer.remove(tensor)
 
 
 def element_types(model: onnx.ModelProto) -> dict[str, int]:
@@ -22,7 +35,12 @@ def element_types(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def rounded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Changes `model`. Every tensor keeps its name."""
+    """Half precision on a CPU, with a GPU's rounding and overflow. Changes `model`; every tensor keeps its name.
+
+    ONNX Runtime's CPU provider computes a half-precision graph in single precision, and drops the casts between its
+    operators: 100,000 passes through it unharmed. So the graph is rewritten in single precision, with each
+    half-precision tensor cast down and up again, which it does honour. Sums inside one operator stay as they are.
+    """
     types, graph, nodes = element_types(model), model.graph, []
     for tensor in graph.initializer:
         if tensor.data_type == TensorProto.FLOAT16:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FARTHEST_M = 1
+EVEN_WITHIN = 0.05  # pixels
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,19 @@ class Grid:
                 f"its grid reaches past {FARTHEST_M} m or half a turn, so it is not in the unit that it names"
             )
         return cls(tuple(np.ravel(rows_m).tolist()), tuple(np.ravel(columns).tolist()), apex_m)
+
+    @classmethod
+    def even(cls, shape: tuple[int, ...], spacing_mm: tuple[float, float]) -> "Grid":
+        """With its first pixel at 0. The spacing is between rows, then between columns."""
+        rows_m, columns_m = (np.arange(size) * step / 1e3 for size, step in zip(shape, spacing_mm, strict=True))
+        return cls(tuple(rows_m.tolist()), tuple(columns_m.tolist()))
+
+    def even_steps_m(self) -> list[float] | None:
+        """From row to row and column to column, with their signs. None for a sector, or an uneven grid."""
+        axes = self.rows_m, self.columns
+        steps = [(axis[-1] - axis[0]) / (len(axis) - 1) for axis in axes]
+        off = (np.ptp(np.divide(axis, step) - np.arange(len(axis))) for axis, step in zip(axes, steps, strict=True))
+        return steps if self.apex_m is None and max(off) < EVEN_WITHIN else None
 
     def as_arrays(self) -> dict[str, Any]:
         """Under the names by which a file's grid is recognised."""

@@ -1,0 +1,1 @@
+"""The bundled models on the bundled scans: as pictures, or live."""

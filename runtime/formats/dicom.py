@@ -1,0 +1,171 @@
+"""DICOM. B-mode is an ultrasound image or cine. Anything else is a secondary capture, which has room for 16 bits."""
+
+import tempfile
+import uuid
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.tag import Tag
+from pydicom.valuerep import format_number_as_ds as decimal
+
+from usct_edge.runtime.formats.clip import likeness
+from usct_edge.runtime.image import Plane, Scale
+from usct_edge.runtime.job import Job
+
+SOFTWARE = f"usct-edge {version('usct-edge')}"
+# The standard wants these present, and lets them be empty where they are not known.
+UNKNOWN = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"),
+    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
+)
+FINE_STEP = 0.1  # of a 16-bit image's unit
+CENTIMETRES = 3  # a region's code for its unit
+MOST_CINE_FRAMES, MOST_CINE_BYTES = 5000, 1 << 30  # Their times must fit one element of 64 KB.
+
+
+def write(stream: IO[bytes], job: Job) -> None:
+    plane = job.image.plane()
+    dataset = _described(job, plane)
+    dataset.PixelData = _stored(plane, job.image.scale).tobytes()
+    _save(dataset, stream)
+
+
+class Cine:
+    def __init__(self, stream: IO[bytes], first: Job) -> None:
+        self.stream, self.times_s = stream, list[Any]()
+        self.dataset, self.weights = _described(first, first.image.plane()), dict[str, None]()
+        # Beside the result, as a cart's temporary folder may be its memory.
+        self.pixels = tempfile.TemporaryFile(dir=Path(stream.name).parent)  # noqa: SIM115
+
+    def add(self, job: Job) -> bool:
+        self.pixels.write(_stored(job.image.plane(), job.image.scale).tobytes())
+        self.times_s.append(job.time_s)
+        self.weights[job.weights] = None
+        self.dataset.DerivationDescription = _derivation(*self.weights)
+        return len(self.times_s) < MOST_CINE_FRAMES and self.pixels.tell() < MOST_CINE_BYTES
+
+    def finish(self) -> None:
+        dataset, steps_ms = self.dataset, (1e3 * np.diff(self.times_s)).round(3)
+        dataset.SOPClassUID, dataset.NumberOfFrames = uid.UltrasoundMultiFrameImageStorage, len(self.times_s)
+        if len(steps_ms) and np.ptp(steps_ms) < 0.002:
+            dataset.FrameIncrementPointer, dataset.FrameTime = Tag("FrameTime"), str(steps_ms[0])
+        else:
+            dataset.FrameIncrementPointer, dataset.FrameTimeVector = Tag("FrameTimeVector"), ["0", *map(str, steps_ms)]
+        if steps_ms.any():
+            dataset.RecommendedDisplayFrameRate = max(1, round(1e3 / steps_ms.mean()))
+        with self.pixels:
+            self.pixels.write(bytes(self.pixels.tell() % 2))
+            self.pixels.seek(0)
+            dataset.add_new("PixelData", "OB", self.pixels)
+            _save(dataset, self.stream)
+
+
+def _is_bmode(scale: Scale) -> bool:
+    return scale.unit == "dB"
+
+
+def _coding(scale: Scale) -> tuple[type[np.unsignedinteger[Any]], float, float]:
+    """The stored type, and the slope and intercept that give the scale's unit."""
+    return (np.uint8, (scale.high - scale.low) / 255, scale.low) if _is_bmode(scale) else (np.uint16, FINE_STEP, 0.0)
+
+
+def _stored(plane: Plane, scale: Scale) -> NDArray[Any]:
+    kind, slope, intercept = _coding(scale)
+    return ((plane.values - intercept) / slope).round().clip(0, np.iinfo(kind).max).astype(kind)
+
+
+def _described(job: Job, plane: Plane) -> Dataset:
+    scale, now = job.image.scale, datetime.now()
+    kind, slope, intercept = _coding(scale)
+    bits, top = np.iinfo(kind).bits, np.iinfo(kind).max
+    dataset = _item(
+        **dict.fromkeys(UNKNOWN),
+        SpecificCharacterSet="ISO_IR 192",
+        StudyInstanceUID=f"2.25.{job.run.int}",
+        SeriesInstanceUID=f"2.25.{uuid.uuid5(job.run, repr(likeness(job))).int}",
+        SOPInstanceUID=uid.generate_uid(None),
+        InstanceCreationDate=f"{now:%Y%m%d}",
+        InstanceCreationTime=f"{now:%H%M%S}",
+        InstanceNumber=job.number + 1,
+        Modality="US",
+        ImageType=["DERIVED", "SECONDARY"],
+        SeriesDescription=f"{scale.name} (research use only)",
+        DerivationDescription=_derivation(job.weights),
+        ImageComments=job.probe and f"Probe: {job.probe}",
+        SoftwareVersions=SOFTWARE,
+        BurnedInAnnotation="NO",
+        LossyImageCompression="00",
+        Rows=plane.values.shape[0],
+        Columns=plane.values.shape[1],
+        SamplesPerPixel=1,
+        PhotometricInterpretation="MONOCHROME2",
+        BitsAllocated=bits,
+        BitsStored=bits,
+        HighBit=bits - 1,
+        PixelRepresentation=0,
+    )
+    unit = _item(CodeValue=scale.unit, CodingSchemeDesignator="UCUM", CodeMeaning=scale.unit)
+    mapping = _item(LUTLabel="VALUE", LUTExplanation=scale.name, MeasurementUnitsCodeSequence=[unit])
+    mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, intercept
+    mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
+    mapping.add_new("RealWorldValueLastValueMapped", "US", top)
+    dataset.RealWorldValueMappingSequence = [mapping]
+    if plane.spacing_mm:
+        dataset.PixelSpacing = [decimal(float(step)) for step in plane.spacing_mm]
+    dataset.update(_ultrasound(plane) if _is_bmode(scale) else _capture(scale, dataset))
+    return dataset
+
+
+def _ultrasound(plane: Plane) -> Dataset:
+    dataset = _item(SOPClassUID=uid.UltrasoundImageStorage)
+    if plane.spacing_mm:  # Some viewers read only the region, and others only PixelSpacing.
+        region = _item(
+            RegionSpatialFormat=1,  # 2-D
+            RegionDataType=1,  # tissue
+            RegionFlags=0,
+            RegionLocationMinX0=0,
+            RegionLocationMinY0=0,
+            RegionLocationMaxX1=plane.values.shape[1] - 1,
+            RegionLocationMaxY1=plane.values.shape[0] - 1,
+            PhysicalUnitsXDirection=CENTIMETRES,
+            PhysicalUnitsYDirection=CENTIMETRES,
+            PhysicalDeltaX=plane.spacing_mm[1] / 10,
+            PhysicalDeltaY=plane.spacing_mm[0] / 10,
+        )
+        dataset.SequenceOfUltrasoundRegions = [region]
+    return dataset
+
+
+def _capture(scale: Scale, described: Dataset) -> Dataset:
+    """Most viewers apply the rescaling, and few the real-world mapping."""
+    return _item(
+        SOPClassUID=uid.SecondaryCaptureImageStorage,
+        ConversionType="WSD",
+        NominalScannedPixelSpacing=described.PixelSpacing,
+        RescaleSlope=FINE_STEP,
+        RescaleIntercept=0,
+        RescaleType=scale.unit,
+        WindowCenter=(scale.low + scale.high) / 2,
+        WindowWidth=scale.high - scale.low,
+    )
+
+
+def _derivation(*weights: str) -> str:
+    return f"Made by a neural network, with the weights {', '.join(name[:12] for name in weights)}"[:1024]
+
+
+def _item(**elements: Any) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in elements.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def _save(dataset: Dataset, stream: Any) -> None:
+    dataset.file_meta = FileMetaDataset(_item(TransferSyntaxUID=uid.ExplicitVRLittleEndian))
+    dataset.save_as(stream, enforce_file_format=True)

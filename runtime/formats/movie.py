@@ -1,0 +1,38 @@
+"""Pictures as an H.264 movie, each at the time of its frame."""
+
+from fractions import Fraction
+from typing import IO
+
+import av
+import numpy as np
+
+from usct_edge.runtime.formats.picture import drawn
+from usct_edge.runtime.job import Job
+
+UNKNOWN_RATE_HZ = 20
+TICK_S = Fraction(1, 90_000)
+MOST_FRAMES = 10_000  # A live run's movie is cut into parts, as one that is never finished cannot be played.
+
+
+class Movie:
+    def __init__(self, stream: IO[bytes], first: Job) -> None:
+        self.container, self.start_s, self.count, self.tick = av.open(stream, "w", "mp4"), _time_s(first), 0, -1
+        self.video = self.container.add_stream("libx264", UNKNOWN_RATE_HZ, {"crf": "16", "preset": "ultrafast"})
+        self.video.width, self.video.height = (side - side % 2 for side in drawn(first.image).size)
+        self.video.pix_fmt, self.video.codec_context.time_base = "yuv420p", TICK_S  # which every player takes
+
+    def add(self, job: Job) -> bool:
+        picture = drawn(job.image).crop((0, 0, self.video.width, self.video.height)).convert("RGB")
+        frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
+        self.tick, self.count = max(self.tick + 1, round((_time_s(job) - self.start_s) / TICK_S)), self.count + 1
+        frame.pts, frame.time_base = self.tick, TICK_S
+        self.container.mux(self.video.encode(frame))
+        return self.count < MOST_FRAMES
+
+    def finish(self) -> None:
+        with self.container:
+            self.container.mux(self.video.encode())
+
+
+def _time_s(job: Job) -> float:
+    return job.number / UNKNOWN_RATE_HZ if job.time_s is None else job.time_s

@@ -1,0 +1,66 @@
+"""An image as a PNG, with axes and a colour bar. The surround is drawn once, and each image pasted into it."""
+
+from functools import lru_cache
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from usct_edge.runtime import image
+from usct_edge.runtime.display import Axis
+from usct_edge.runtime.image import SHADES, Scale
+from usct_edge.runtime.job import Job
+
+BEYOND, INK, PAPER = 253, 254, 255  # palette indices
+LEFT, TOP, RIGHT, BOTTOM = 64, 34, 104, 76  # margins in pixels
+
+
+def write(stream: IO[bytes], job: Job) -> None:
+    # Speckle hardly compresses, and trying takes longer than denoising it.
+    drawn(job.image).save(stream, "PNG", compress_level=int(job.image.sharp))
+
+
+def drawn(shown: image.Image) -> Image.Image:
+    display, (_, _, low, high, colours) = shown.display, shown.scale
+    shades = display((shown.values - low) * (SHADES / (high - low)), 0).clip(0, len(colours) // 3 - 1).astype(np.uint8)
+    picture = _surround(display.down, display.across, shown.scale, shown.title).copy()
+    picture.paste(Image.frombytes("P", shades.shape[::-1], shades.tobytes()), (LEFT, TOP))
+    return picture
+
+
+@lru_cache(maxsize=4)
+def _surround(down: Axis, across: Axis, scale: Scale, title: str) -> Image.Image:
+    right, bottom, centre = LEFT + across.pixels, TOP + down.pixels, LEFT + across.pixels / 2
+    bar_bottom = max(bottom, TOP + 160)
+    picture = Image.new("P", (right + RIGHT, bar_bottom + BOTTOM), PAPER)
+    picture.putpalette(scale.colours.ljust(3 * PAPER, b"\0") + b"\xff" * 3)
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
+
+    def label(x: float, y: float, text: str, anchor: str) -> None:
+        draw.text((x, y), text, INK, font, anchor)
+
+    draw.rectangle((LEFT - 1, TOP - 1, right, bottom), outline=INK)
+    for y, text in down.ticks():
+        draw.line((LEFT - 6, TOP + y, LEFT - 1, TOP + y), INK)
+        label(LEFT - 9, TOP + y, text, "rm")
+    for x, text in across.ticks():
+        draw.line((LEFT + x, bottom, LEFT + x, bottom + 5), INK)
+        label(LEFT + x, bottom + 9, text, "mt")
+    label(6, TOP - 12, down.label, "ls")
+    label(centre, TOP - 12, title, "ms")
+    label(centre, bottom + 42, across.label, "ms")
+    label(picture.width / 2, picture.height - 10, "Research use only", "ms")
+
+    left, top = right + 18, TOP
+    label(left, TOP - 12, scale.unit, "ls")
+    if len(scale.colours) > 3 * SHADES:
+        top += 30
+        draw.rectangle((left, TOP, left + 18, top - 10), BEYOND, INK)
+        label(left + 27, TOP + 10, f"> {scale.high:g}", "lm")
+    for y in range(top, bar_bottom):
+        draw.line((left, y, left + 18, y), (bar_bottom - 1 - y) * SHADES // (bar_bottom - top))
+    draw.rectangle((left, top - 1, left + 18, bar_bottom), outline=INK)
+    for y, text in Axis("", scale.high, scale.low, bar_bottom - top).ticks():
+        draw.line((left + 18, top + y, left + 23, top + y), INK)
+        label(left + 27, top + y, text, "lm")
+    return picture

@@ -1,0 +1,63 @@
+"""What any model's result looks like. Pictures, DICOM, NIfTI, movies, OpenIGTLink and the console all start here."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.display import Display
+from usct_edge.runtime.grid import Grid
+
+SHADES = 253  # which leaves a picture's palette three more entries
+
+_display = lru_cache(maxsize=4)(Display)
+
+
+class Scale(NamedTuple):
+    name: str
+    unit: str
+    low: float
+    high: float
+    colours: bytes  # SHADES of red, green and blue, or with one more for anything above `high`
+
+
+class Plane(NamedTuple):
+    """Values on evenly spaced rows and columns, with depth downwards and x to the right."""
+
+    values: NDArray[np.float32]
+    spacing_mm: tuple[float, float] | None  # between rows, then between columns; None where it is not known
+    origin_mm: tuple[float, float] = 0, 0  # (z, x) of the first pixel's centre
+
+    def affine(self) -> NDArray[np.float64]:
+        """From (column, row, 0, 1) to (x, z, 0, 1): in mm, or in pixels where the spacing is not known."""
+        matrix = np.diag([*(self.spacing_mm or (1.0, 1.0))[::-1], 1.0, 1.0])
+        matrix[:2, 3] = self.origin_mm[::-1]
+        return matrix
+
+
+@dataclass(frozen=True)
+class Image:
+    values: NDArray[np.float32]  # (rows, columns), in the scale's unit
+    grid: Grid | None
+    scale: Scale
+    title: str = ""
+    sharp: bool = False  # as for `Display`
+
+    @property
+    def display(self) -> Display:
+        return _display(self.grid, self.values.shape, self.sharp)
+
+    def plane(self) -> Plane:
+        """The image's own pixels if they are evenly spaced, and else those of its display."""
+        if self.grid is None or min(self.values.shape) < 2:
+            return Plane(self.values, None)
+        if steps_m := self.grid.even_steps_m():
+            down, across = (1e3 * step for step in steps_m)
+            values = self.values[:: 1 if down > 0 else -1, :: 1 if across > 0 else -1]
+            return Plane(values, (abs(down), abs(across)), (1e3 * min(self.grid.rows_m), 1e3 * min(self.grid.columns)))
+        axes = self.display.down, self.display.across
+        down, across = ((axis.end - axis.start) / axis.pixels for axis in axes)
+        origin_mm = axes[0].start + down / 2, axes[1].start + across / 2
+        return Plane(self.display(self.values, self.scale.low), (down, across), origin_mm)

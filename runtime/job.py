@@ -1,0 +1,73 @@
+"""One frame on its way from a source, through an engine, to whatever takes its result."""
+
+import time
+import uuid
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from usct_edge.runtime.engine import Condition, Result
+from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.image import Image
+
+
+@dataclass(eq=False)
+class Job:
+    source: str  # a file's name, or what stands for one
+    index: int | None  # within the source; None where a whole file could not be read
+    frame: NDArray[Any] | None = None
+    grid: Grid | None = None
+    probe: str | None = None
+    recording: str = ""  # the source, if that holds several frames of its own
+    time_s: float | None = None  # when it was acquired, from any start
+    live: bool = False  # whether a newer frame may take its place
+    arrived: float = field(default_factory=time.monotonic)
+
+    # From the pipeline:
+    run: uuid.UUID = field(init=False)
+    number: int = field(init=False)
+    model: str = field(init=False)
+    status: Literal["waiting", "ok", "rejected", "dropped"] = "waiting"
+    reason: str | None = None
+    health: Condition | None = None
+    result: Result = field(init=False)  # these two only where the status is ok
+    weights: str = field(init=False)
+    settled: Future[None] = field(default_factory=Future)
+
+    @property
+    def image(self) -> Image:
+        return self.result.image(self.grid)
+
+    @property
+    def outcome(self) -> str:
+        """ok, degraded, rejected or dropped."""
+        return self.result.health.verdict if self.status == "ok" else self.status
+
+    def accept(self, result: Result, weights: str) -> None:
+        self.status, self.result, self.weights, self.health = "ok", result, weights, result.health
+
+    def reject(self, error: UsctError) -> "Job":
+        self.status, self.reason, self.frame = "rejected", str(error), None
+        self.health = error.health if isinstance(error, FrameError) else None
+        return self
+
+    def drop(self, reason: str) -> "Job":
+        self.status, self.reason, self.frame = "dropped", reason, None
+        return self
+
+    def line(self) -> dict[str, Any]:
+        """What frames.jsonl says of it, apart from its files."""
+        line = {"frame": self.number, "source": self.source, "index": self.index, "status": self.status}
+        line |= {"model": self.model, "probe": self.probe}
+        if self.status == "ok":
+            details = {"weights": self.weights, "latency_ms": round(self.result.latency_ms, 2)}
+        else:
+            details = {"reason": self.reason}
+        if self.live:
+            at = datetime.fromtimestamp(time.time() - time.monotonic() + self.arrived, timezone.utc)
+            details["arrived"] = at.isoformat(timespec="milliseconds")
+        return line | details | {"health": self.health and self.health.as_json()}

@@ -1,0 +1,50 @@
+"""OpenIGTLink, as 3D Slicer takes it: each client is sent the latest image, whenever it has read the one before."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import numpy as np
+import pyigtl
+
+from usct_edge.runtime.job import Job
+from usct_edge.runtime.service.monitor import Monitor
+
+MOST_CLIENTS = 4
+
+
+def message(job: Job) -> bytes:
+    plane = job.image.plane()
+    # The protocol cannot leave a spacing unknown, so the name says when a millimetre is only a pixel.
+    name = job.image.scale.name + ("" if plane.spacing_mm else " (no scale)")
+    arrived = time.time() - time.monotonic() + job.arrived
+    image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "lps", arrived, name)
+    image.header_version = 2
+    image.metadata = {"frame": str(job.number), "weights": job.weights, "unit": job.image.scale.unit}
+    return image.pack()
+
+
+class Sender:
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor, self.clients = monitor, 0
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.clients += 1
+        sending = asyncio.create_task(self._send(writer))
+        try:
+            with suppress(OSError, asyncio.CancelledError):
+                # Nothing that a client says is used, but one that speaks HTTP is a web page, and is sent away.
+                while self.clients <= MOST_CLIENTS and (said := await reader.read(1 << 16)) and b" HTTP/" not in said:
+                    pass
+        finally:
+            self.clients -= 1
+            sending.cancel()
+            writer.close()
+
+    async def _send(self, writer: asyncio.StreamWriter) -> None:
+        number = None
+        with suppress(OSError):
+            while True:
+                number = (job := await self.monitor.other_than(number)).number
+                writer.write(await asyncio.to_thread(message, job))
+                await writer.drain()

@@ -1,0 +1,114 @@
+"""Every request that the service answers."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from importlib import resources
+
+import prometheus_client as prometheus
+from aiohttp import web
+
+from usct_edge.runtime import npy
+from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.service.guard import add_headers, as_json, guard, refusal
+from usct_edge.runtime.service.intake import PATIENCE_S, Intake, sent
+from usct_edge.runtime.service.monitor import Monitor
+from usct_edge.runtime.service.view import view
+from usct_edge.runtime.stream.labels import Labels
+from usct_edge.runtime.updates import update
+from usct_edge.runtime.updates.keeper import checked_name
+
+CONTENT_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+LONGEST_VIEW_WAIT_S = 0.3
+
+log = logging.getLogger(__name__)
+
+
+def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Application:
+    routes, intake = _Routes(monitor), Intake(monitor.pipeline, labels)
+    app = web.Application(middlewares=[guard(token)], client_max_size=update.MOST_BYTES)
+    app.on_response_prepare.append(add_headers)
+    app.add_routes(
+        [
+            *(web.get(path, _console) for path in ("/", "/console.js", "/drawing.js", "/console.css")),
+            *(web.get(f"/{get.__name__}", get) for get in (routes.ready, routes.status, routes.metrics, routes.view)),
+            web.get("/recent", routes.recent),
+            web.post("/frames", intake.post),
+            *(web.post(f"/{post.__name__}", post) for post in (routes.updates, routes.rollback, routes.resume)),
+        ]
+    )
+    return app
+
+
+async def _console(request: web.Request) -> web.Response:
+    name = request.path[1:] or "index.html"
+    content = resources.files(f"{__package__}.console").joinpath(name).read_bytes()
+    return web.Response(body=content, content_type=CONTENT_TYPES[name.partition(".")[2]], charset="utf-8")
+
+
+class _Routes:
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor, self.keeper = monitor, monitor.pipeline.keeper
+
+    async def ready(self, request: web.Request) -> web.Response:
+        stopping = self.monitor.pipeline.ending.stopping.is_set()
+        return as_json({"ready": not stopping}, 503 if stopping else 200)
+
+    async def status(self, request: web.Request) -> web.Response:
+        return as_json(self.monitor.status())
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        body = prometheus.generate_latest(self.monitor.registry)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def view(self, request: web.Request) -> web.Response:
+        """For the console: the status, and a newer image than the one that it has, if there is one soon."""
+        run, _, number = request.query.get("has", "").partition("/")
+        has = int(number) if run == str(self.monitor.pipeline.run) and number.isdecimal() else None
+        shown = None
+        if request.query.get("image") != "0":
+            with suppress(asyncio.TimeoutError):
+                job = await asyncio.wait_for(self.monitor.other_than(has), LONGEST_VIEW_WAIT_S)
+                shown = await asyncio.to_thread(view, self.keeper.engine, job)
+        judged = self.monitor.judged
+        rows = self.keeper.engine.elements(judged.health) if judged and judged.health else []
+        return as_json({"view": shown, "elements": [row._asdict() for row in rows], **self.monitor.status()})
+
+    async def recent(self, request: web.Request) -> web.StreamResponse:
+        frames = [job.frame for job in self.keeper.recent(self._probe(request)) if job.frame is not None]
+        return await sent(request, [part for frame in frames for part in npy.parts(frame)], {})
+
+    async def updates(self, request: web.Request) -> web.Response:
+        try:
+            if (request.content_length or 0) > update.MOST_BYTES:
+                raise web.HTTPRequestEntityTooLarge(update.MOST_BYTES, request.content_length or 0)
+            probe = await asyncio.to_thread(self.keeper.offer, await asyncio.wait_for(request.read(), PATIENCE_S))
+        except web.HTTPRequestEntityTooLarge:
+            return self._refused(413, f"An update has at most {update.MOST_BYTES:,} bytes.")
+        except (OSError, asyncio.TimeoutError):
+            return self._refused(400, "The update stopped arriving.")
+        except UsctError as error:
+            return self._refused(422 if isinstance(error, update.UpdateError) else 507, str(error))
+        return await self._changed("accepted", probe)
+
+    async def rollback(self, request: web.Request) -> web.Response:
+        await asyncio.to_thread(self.keeper.roll_back, probe := self._probe(request))
+        return await self._changed("rolled_back", probe)
+
+    async def resume(self, request: web.Request) -> web.Response:
+        await asyncio.to_thread(self.keeper.resume, probe := self._probe(request))
+        return as_json(await asyncio.to_thread(self.keeper.account, probe))
+
+    def _probe(self, request: web.Request) -> str | None:
+        return checked_name(request.query.get("probe")) or self.keeper.probe
+
+    def _refused(self, status: int, reason: str) -> web.Response:
+        self.monitor.updates.labels("refused").inc()
+        log.warning("Refused an update. %s", reason)
+        return refusal(status, reason)
+
+    async def _changed(self, outcome: str, probe: str | None) -> web.Response:
+        self.monitor.updates.labels(outcome).inc()
+        account = await asyncio.to_thread(self.keeper.account, probe)
+        log.warning("The probe %r is now on the weights %.12s (%s).", probe, account.active, outcome.replace("_", " "))
+        return as_json(account)

@@ -1,0 +1,76 @@
+"""What `--input` and its options come to."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, repeat
+from pathlib import Path
+from threading import Event
+
+from usct_edge.runtime.engine import Engine
+from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.frames import input_files
+from usct_edge.runtime.job import Job
+from usct_edge.runtime.stream import sources
+from usct_edge.runtime.stream.watching import finished_files
+
+
+@dataclass
+class Input:
+    path: Path
+    key: str | None = None
+    axes: str | None = None
+    watch: bool = False
+    live: bool = False
+    replay_hz: float | None = None
+    rate_hz: float | None = None
+    loop: bool = False
+
+    @property
+    def is_stream(self) -> bool:
+        return str(self.path) == "-"
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the run could be made again, once a fault had been mended."""
+        return not (self.is_stream or self.watch or self.live or self.replay_hz)
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.live or self.replay_hz or self.rate_hz)
+
+    def files(self, engine: Engine, output: Path) -> list[Path]:
+        """Those that are known now. A run that can read nothing does not start, and so leaves earlier results alone."""
+        if self.loop and (self.is_stream or self.watch or not self.replay_hz):
+            raise UsctError("--loop replays files again and again. Pass them as --input, with --replay and a rate.")
+        if self.live and not (self.is_stream or self.watch):
+            raise UsctError("--live is for --input - and --watch. To run a file as if it were live, pass --replay.")
+        if self.watch and not self.path.is_dir():
+            raise UsctError(f"--watch needs a folder, and {self.path} is not one. Make it first.")
+        if self.is_stream:
+            if self.key or self.axes:
+                raise UsctError("--key and --axes are for files. Stream each frame as the model takes it.")
+            return []
+        if output.resolve() == self.path.resolve():
+            raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
+        files = [] if self.watch else input_files(self.path)
+        if files == [self.path]:
+            with engine.open_frames(self.path, self.key, self.axes):
+                pass
+        return files
+
+    def jobs(self, engine: Engine, files: list[Path], stopping: Event, expect: Callable[[int], None]) -> Iterator[Job]:
+        opener = partial(engine.open_frames, key=self.key, axes=self.axes)
+        read = partial(sources.from_file, open=opener, expect=expect)
+        if self.is_stream:
+            # Not sys.stdin, whose lock a waiting reader would hold while Python shuts down.
+            jobs = sources.from_stream(open(0, "rb", closefd=False), engine)  # noqa: SIM115
+        elif self.watch:
+            jobs = map(sources.owned, chain.from_iterable(map(read, finished_files(self.path, opener, stopping))))
+        else:
+            jobs = chain.from_iterable(map(read, chain.from_iterable(repeat(files)) if self.loop else files))
+        if rate_hz := self.replay_hz or self.rate_hz:
+            jobs = sources.timed(jobs, rate_hz)
+        if self.replay_hz:
+            jobs = sources.paced(jobs, stopping)
+        return sources.as_live(jobs) if self.live or self.replay_hz else jobs

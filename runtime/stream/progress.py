@@ -1,0 +1,37 @@
+"""What the terminal shows of a run. The log has every frame."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from usct_edge.runtime.job import Job
+
+REASONS_SHOWN, QUIET_S = 10, 10.0  # After so many, one is shown in each such time.
+
+
+class Progress:
+    def __init__(self, files: int | None) -> None:
+        """There is a bar only for a known number of files."""
+        self.bar = tqdm(total=files, unit="frame", leave=False, disable=None if files else True)
+        self.shown, self.shown_at, self.passed_over = 0, 0.0, 0
+
+    def expect(self, frames: int) -> None:
+        """A file that was counted as one frame has this many."""
+        if self.bar.total:
+            self.bar.total += frames - 1
+
+    def see(self, job: Job) -> None:
+        self.bar.update()
+        if job.status == "ok":
+            return
+        if (self.shown >= REASONS_SHOWN or job.status == "dropped") and time.monotonic() < self.shown_at + QUIET_S:
+            self.passed_over += 1
+            return
+        which = "" if job.index is None else f" frame {job.index} of {job.source}"
+        others = f" (and {self.passed_over} more since the last message)" if self.passed_over else ""
+        tqdm.write(f"{job.status.capitalize()}{which}{others}: {job.reason}", sys.stderr)
+        self.shown, self.shown_at, self.passed_over = self.shown + 1, time.monotonic(), 0
+
+    def close(self) -> None:
+        self.bar.close()

@@ -1,0 +1,164 @@
+"""The queues' promises, with an engine that waits to be told."""
+
+import errno
+import io
+import json
+import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cart_common import eventually
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from iq_scenes import scene
+
+from usct_edge.runtime import FrameError, UsctError, load, npy
+from usct_edge.runtime.formats import chosen
+from usct_edge.runtime.job import Job
+from usct_edge.runtime.stream import log, sources
+from usct_edge.runtime.stream.ending import Ending
+from usct_edge.runtime.stream.pipeline import Pipeline
+from usct_edge.runtime.stream.results import ResultWriter
+from usct_edge.runtime.updates.keeper import Keeper
+
+FRAME = scene(shape=(32, 40))[0]
+
+
+@pytest.fixture(scope="module")
+def denoiser():
+    with load("a2a", "cpu") as engine:
+        yield engine
+
+
+@pytest.fixture
+def gated(denoiser, monkeypatch):
+    gate, run = SimpleNamespace(open=threading.Event(), entered=threading.Event()), denoiser.backend.run
+    monkeypatch.setattr(denoiser.backend, "run", lambda frame: (gate.entered.set(), gate.open.wait(), run(frame))[2])
+    yield gate
+    gate.open.set()
+
+
+def test_overload_keeps_the_newest_live_frames_and_logs_the_rest_in_order(denoiser, gated):
+    written = []
+    with Pipeline(Keeper(denoiser), written.append, Ending()) as pipeline:
+        for index in range(8):
+            pipeline.submit(Job("live", index, FRAME, live=True))
+            gated.entered.wait()
+        gated.open.set()
+    assert [job.number for job in written] == list(range(8))
+    assert [job.status for job in written] == ["ok", *["dropped"] * 5, "ok", "ok"]
+    assert pipeline.counts["dropped"] == 5 and "newer frame" in written[1].line()["reason"]
+
+
+def test_recorded_frames_wait_and_reading_runs_only_a_little_ahead(denoiser, gated):
+    read, written = [], []
+    with Pipeline(Keeper(denoiser), written.append, ending := Ending()) as pipeline:
+        pipeline.feed(read.append(index) or Job("file", index, FRAME * (1 + index)) for index in range(30))
+        eventually(lambda: len(read) == 4)  # in the engine, two queued, and in the reader's hand
+        time.sleep(0.1)
+        assert len(read) == 4
+        gated.open.set()
+        ending.wait()
+    levels = [abs(job.result.iq).mean() / abs(written[0].result.iq).mean() for job in written]
+    np.testing.assert_allclose(levels, np.arange(1, 31), rtol=1e-4)
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_an_engine_that_fails_once_rejects_a_frame_and_one_that_stays_broken_ends_the_run(
+    denoiser, monkeypatch, lasting
+):
+    run, calls, written = denoiser.backend.run, [], []
+
+    def failing(frame):
+        calls.append(0)
+        if len(calls) == 2 or (lasting and len(calls) > 2):
+            raise MemoryError
+        return run(frame)
+
+    monkeypatch.setattr(denoiser.backend, "run", failing)
+    pipeline = Pipeline(Keeper(denoiser), written.append, Ending()).__enter__()
+    for index in range(3):
+        pipeline.submit(Job("file", index, FRAME))
+    if lasting:
+        with pytest.raises(MemoryError):
+            pipeline.__exit__()
+    else:
+        pipeline.__exit__()
+    assert [job.status for job in written] == ["ok", *(["dropped"] * 2 if lasting else ["rejected", "ok"])]
+
+
+class FillingDisk(io.FileIO):
+    room = 1 << 30
+
+    def write(self, content):
+        return super().write(content[: FillingDisk.room])
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_full_disk_stops_a_recording_but_not_live_imaging(denoiser, tmp_path, monkeypatch, caplog, live):
+    def no_space(array):
+        yield b"the start"
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def write(number):
+        job = Job("scan", number, FRAME)
+        job.number, job.model = number, "m"
+        job.accept(denoiser(FRAME), "w")
+        writer.write(job)
+
+    monkeypatch.setattr(log, "FileIO", FillingDisk)
+    with closing(ResultWriter(tmp_path, chosen("npy", denoiser.formats), denoiser, live=live)) as writer:
+        write(0)
+        with monkeypatch.context() as full:
+            full.setattr(FillingDisk, "room", 20)
+            full.setattr(npy, "parts", no_space)
+            if not live:
+                with pytest.raises(UsctError, match="No space left"):
+                    write(1)
+                return
+            write(1), write(2)
+            assert len((tmp_path / "frames.jsonl").read_text().splitlines()) == 1 and "No space" in writer.fault
+        write(3)
+    lines = list(map(json.loads, (tmp_path / "frames.jsonl").read_text().splitlines()))
+    assert [(bool(line["files"]), "unsaved" in line) for line in lines] == [(1, 0), (0, 1), (0, 1), (1, 0)]
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "frames.jsonl",
+        "run.json",
+        "scan_000000.npy",
+        "scan_000003.npy",
+    }
+    assert caplog.text.count("Imaging goes on") == 1 and not writer.fault
+
+
+NUMBERS = arrays.floating_dtypes() | arrays.integer_dtypes() | arrays.complex_number_dtypes()
+
+
+@given(arrays.arrays(NUMBERS, arrays.array_shapes(max_dims=4)), st.sampled_from("CF"), st.data())
+def test_our_npy_agrees_with_numpys_and_notices_any_cut(array, order, data):
+    np.save(theirs := io.BytesIO(), np.asarray(array, order=order))
+    content = theirs.getvalue()
+    np.testing.assert_array_equal(npy.array_in(np.frombuffer(content, np.uint8)), array)
+    np.testing.assert_array_equal(np.load(io.BytesIO(b"".join(npy.parts(np.asarray(array, order=order))))), array)
+    with pytest.raises(FrameError):
+        npy.array_in(np.frombuffer(content, np.uint8)[: data.draw(st.integers(0, len(content) - 1))])
+
+
+@pytest.mark.parametrize(
+    ("tail", "reason"),
+    [(lambda whole: whole[:-5], "cut short"), (lambda whole: b"junk" + whole, "not in .npy form"), (None, "limit")],
+)
+def test_a_stream_gives_frames_and_stacks_and_says_where_it_broke(denoiser, tail, reason):
+    stream, stack = io.BytesIO(), np.stack([2 * FRAME, 3 * FRAME])
+    for array in (FRAME, stack, np.asfortranarray(2 * stack)):
+        np.save(stream, array)
+    if tail:
+        stream.write(tail(b"".join(npy.parts(FRAME))))
+    else:
+        np.lib.format.write_array_header_1_0(stream, {"descr": "<c8", "fortran_order": False, "shape": (8, 9000, 9000)})
+    *good, last = sources.from_stream(io.BufferedReader(io.BytesIO(stream.getvalue())), denoiser)
+    np.testing.assert_array_equal([job.frame for job in good], [n * FRAME for n in (1, 2, 3, 4, 6)])
+    assert (last.index, last.status) == (5, "rejected") and reason in last.reason

@@ -1,0 +1,175 @@
+"""Updates: their checks, the swap, the store and rolling back. None of it has PyTorch."""
+
+import gc
+import json
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import doubles
+import numpy as np
+import pytest
+from cart_common import Service, made_update, spoiled_updates, variant
+from iq_scenes import scene
+
+from usct_edge.runtime import load
+from usct_edge.runtime.errors import CheckError, UsctError
+from usct_edge.runtime.job import Job
+from usct_edge.runtime.updates import store
+from usct_edge.runtime.updates.keeper import Keeper
+from usct_edge.runtime.updates.update import UpdateError
+
+FRAME = scene(shape=(72, 80))[0]
+PROBE = "../P4'; <2>"
+
+
+def expected(number):
+    return variant(number)[1](FRAME[..., None].view(np.float32))["denoised"].view(np.complex64)[..., 0]
+
+
+def served(keeper, probe=PROBE):
+    (engine, weights), job = keeper.serving(probe), Job("test", 0, FRAME, probe=probe)
+    job.number = 0
+    job.accept(engine(FRAME), weights)
+    keeper.remember(job)
+    return job
+
+
+def offer(keeper, number, probe=PROBE):
+    keeper.offer(made_update(number, probe, served(keeper, probe).weights))
+
+
+def assert_serves(keeper, number, probe=PROBE):
+    wanted = keeper.engine(FRAME).iq if number is None else expected(number)
+    np.testing.assert_allclose(served(keeper, probe).result.iq, wanted, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def denoiser():
+    with load("a2a", "cpu") as engine:
+        assert abs(engine(FRAME).iq - expected(0)).max() > 0.02 < abs(expected(0) - expected(1)).max()
+        yield engine
+
+
+def test_no_bad_update_reaches_the_picture_or_the_store(denoiser, tmp_path):
+    offer(keeper := Keeper(denoiser, PROBE, tmp_path), 5)
+    for content, words in spoiled_updates(PROBE, served(keeper).weights).values():
+        with pytest.raises(UpdateError, match=words):
+            keeper.offer(content)
+    for each in (keeper, Keeper(denoiser, PROBE, tmp_path)):
+        assert_serves(each, 5)
+        assert len(each.account(PROBE).history) == 1
+
+
+def test_each_probe_gets_its_own_weights_back_after_others_and_after_a_restart(denoiser, tmp_path):
+    keeper = Keeper(denoiser, None, tmp_path)
+    for number in range(6):  # more than stay in memory
+        offer(keeper, number, f"probe {number}")
+    for each in (keeper, Keeper(denoiser, None, tmp_path)):
+        for number in range(6):
+            assert_serves(each, number, f"probe {number}")
+        assert_serves(each, None, "a new one")
+        assert_serves(each, None, None)
+    assert [path.name for path in tmp_path.iterdir()] == ["probes.sqlite"]
+
+
+def test_rolling_back_steps_through_a_bounded_history_and_holds_off_the_trainer(denoiser, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MOST_KEPT", 3)
+    keeper = Keeper(denoiser, PROBE, tmp_path)
+    for number in range(5):
+        offer(keeper, number)
+    for number in (3, 2, None):
+        keeper.roll_back(PROBE)
+        assert_serves(keeper, number)
+        assert_serves(keeper := Keeper(denoiser, PROBE, tmp_path), number)
+        with pytest.raises(UpdateError, match="held"):
+            offer(keeper, 7)
+    with pytest.raises(UpdateError, match="none before"):
+        keeper.roll_back(PROBE)
+    keeper.resume(PROBE)
+    offer(keeper, 7)
+    assert_serves(Keeper(denoiser, PROBE, tmp_path), 7)
+
+
+def test_a_store_that_cannot_be_written_takes_no_update_but_still_rolls_back(denoiser, tmp_path, monkeypatch):
+    offer(keeper := Keeper(denoiser, PROBE, tmp_path), 0)
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda path: connect(f"file:{path}?mode=ro", uri=True))
+    with pytest.raises(store.StoreError):
+        offer(keeper, 1)
+    assert_serves(keeper, 0)
+    with pytest.raises(store.StoreError, match="in force"):
+        keeper.roll_back(PROBE)
+    assert_serves(keeper, None)
+
+
+def test_damaged_stored_weights_are_passed_over_aloud(denoiser, tmp_path, caplog):
+    offer(keeper := Keeper(denoiser, PROBE, tmp_path), 0)
+    offer(keeper, 1)
+    with closing(sqlite3.connect(tmp_path / "probes.sqlite")) as database, database:
+        database.execute("UPDATE updates SET content = substr(content, 1, 999) WHERE number = 2")
+    assert_serves(keeper := Keeper(denoiser, PROBE, tmp_path), 0)
+    assert "passed over" in keeper.account(PROBE).fault and "passed over" in caplog.text
+    (tmp_path / "probes.sqlite").write_text("not a database" * 99)
+    with pytest.raises(UsctError, match="move it away"):
+        Keeper(denoiser, PROBE, tmp_path)
+
+
+@pytest.mark.parametrize("binding", ["cuda-bindings", "pycuda"])
+def test_a_plan_takes_updates_with_no_new_build_and_leaks_nothing(cli, monkeypatch, tmp_path, binding):
+    device = doubles.install(monkeypatch)
+    build = "export", "tensorrt", "a2a", "--largest", "4,128,128", "--output"
+    cli(*build, tmp_path / "a.plan"), cli(*build, tmp_path / "fixed.plan", "--fixed-weights")
+    monkeypatch.delattr(doubles.tensorrt, "Builder")
+    with load(tmp_path / "a.plan", binding=binding) as engine, load(tmp_path / "fixed.plan", binding=binding) as fixed:
+        keeper = Keeper(engine, PROBE, tmp_path)
+        for number in range(3):
+            offer(keeper, number)
+            assert_serves(keeper, number)
+        keeper.roll_back(PROBE)
+        assert_serves(keeper, 1)
+        np.testing.assert_allclose(engine(FRAME).iq, fixed(FRAME).iq, atol=1e-4)
+        with pytest.raises(UpdateError, match="--fixed-weights"):
+            offer(Keeper(fixed, PROBE, tmp_path), 0)
+    del keeper
+    gc.collect()
+    assert device.leaks == []
+
+
+def test_under_load_every_result_is_wholly_that_of_the_weights_it_names(tmp_path, cli):
+    done = threading.Event()
+
+    def load_it():
+        return [service.client(FRAME) for _ in iter(done.is_set, True)]
+
+    with Service(tmp_path, "a2a", "--probe", PROBE) as service, ThreadPoolExecutor() as pool:
+        first, line = service.client(FRAME)
+        known, loading = {line["weights"]: first}, pool.submit(load_it)
+        try:
+            for number in range(8):
+                known[service.client.offer(made_update(number, PROBE, service.active()))["active"]] = expected(number)
+            with pytest.raises(CheckError, match="not an update"):
+                service.client.offer(b"{}")
+        finally:
+            done.set()
+        for iq, line in loading.result():
+            np.testing.assert_allclose(iq, known[line["weights"]], atol=1e-4)
+        assert len({line["weights"] for _, line in loading.result()}) > 2
+        facts = json.loads(cli("rollback", "--url", service.url, "--json").stdout)
+        assert (facts["active"], facts["held"]) == (list(known)[-2], True)
+    with Service(tmp_path, "a2a", output="again") as service:
+        np.testing.assert_allclose(service.client(FRAME, probe=PROBE)[0], expected(6), atol=1e-4)
+        assert "takes updates again" in cli("rollback", "--url", service.url, "--resume").output
+        assert "none before" in cli("rollback", "--url", service.url, "--probe", "other", status=1).output
+    assert "No usct-edge service" in cli("rollback", "--url", service.url, status=2).output
+
+
+def test_a_recording_uses_stored_weights_only_when_told_to(denoiser, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "default_folder", lambda: tmp_path / "store")
+    offer(Keeper(denoiser, PROBE, tmp_path / "store"), 0)
+    np.save(tmp_path / "scan.npy", FRAME)
+    run = "run", "--engine", "a2a", "--input", tmp_path / "scan.npy", "--probe", PROBE, "--output"
+    cli(*run, tmp_path / "a"), cli(*run, tmp_path / "b", "--store", tmp_path / "store")
+    np.testing.assert_allclose(np.load(tmp_path / "a/scan_000000.npy"), denoiser(FRAME).iq, atol=1e-4)
+    np.testing.assert_allclose(np.load(tmp_path / "b/scan_000000.npy"), expected(0), atol=1e-4)

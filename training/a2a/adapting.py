@@ -1,0 +1,103 @@
+"""The test-time trainer: it goes on fitting whichever probe a service is using, to that probe's latest frames."""
+
+import copy
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import torch
+
+from usct_edge.runtime import selftest
+from usct_edge.runtime.a2a.engine import A2AEngine
+from usct_edge.runtime.errors import CheckError, FrameError, UsctError
+from usct_edge.runtime.manifest import A2AManifest
+from usct_edge.runtime.service.client import Client, Unreachable
+from usct_edge.runtime.updates.keeper import Account
+from usct_edge.runtime.updates.update import Update, sealed
+from usct_edge.training.a2a.deployed import DeployedA2A
+from usct_edge.training.a2a.edge import EdgeA2A
+from usct_edge.training.a2a.fitting import Sample, fit
+from usct_edge.training.checkpoint import A2ACheckpoint
+
+LOOK_EVERY_S = 0.25
+
+
+class Round(NamedTuple):
+    outcome: str  # unreachable, waiting, kept, refused or accepted
+    message: str
+    probe: str | None = None
+    weights: str | None = None  # those that were accepted
+
+
+def update_of(fitted: A2ACheckpoint, parent: str) -> bytes:
+    module, manifest = fitted.deployed()
+    assert isinstance(manifest, A2AManifest) and manifest.probe and manifest.base_sha256
+    with torch.no_grad():
+        outputs = module(torch.from_numpy(A2AEngine.test_frame(manifest)))
+    answer = selftest.record({name: values.numpy() for name, values in outputs.items()})
+    return sealed(Update(manifest.probe, manifest.base_sha256, parent, manifest.adaptable, answer, fitted.provenance))
+
+
+class Adapter:
+    """It keeps nothing that matters: each round starts from the weights that the service says are active."""
+
+    def __init__(self, client: Client, base: A2ACheckpoint, device: torch.device, seed: int) -> None:
+        if not isinstance(base.network, EdgeA2A):
+            raise UsctError("Only the edge preset is adapted while it runs. Pass an edge denoiser as --checkpoint.")
+        self.client, self.network, self.device, self.seed = client, base.network, device, seed
+        self.base_sha256 = DeployedA2A(base.network).for_updates()["base_sha256"]
+
+    def rounds(self, rest_s: float) -> Iterator[Round]:
+        """Without end. A probe that has just been fitted gets a rest, and one that is new to it none."""
+        fitted, rested_at = None, 0.0
+        while True:
+            try:
+                status = self.client.status()
+                account = msgspec.convert(status["weights"], Account)
+                now = (status["run"], account.probe), account.newest_frame
+                if reason := self._reason_to_wait(account):
+                    yield Round("waiting", reason, account.probe)
+                elif fitted is None or now[0] != fitted[0] or (now != fitted and time.monotonic() > rested_at):
+                    yield self._round(account)
+                    fitted, rested_at = now, time.monotonic() + rest_s
+            except Unreachable as error:
+                yield Round("unreachable", str(error))
+            except CheckError as error:  # such as a busy service
+                yield Round("waiting", str(error))
+            time.sleep(LOOK_EVERY_S)
+
+    def _reason_to_wait(self, account: Account) -> str | None:
+        if account.base_sha256 is None:
+            raise UsctError(str(account.no_updates))
+        if account.base_sha256 != self.base_sha256:
+            raise UsctError(
+                "The service runs another network. Pass the --checkpoint that its engine was exported from."
+            )
+        if account.held:
+            return "Updates are held since a roll-back. To go on: usct-edge rollback --resume"
+        return account.no_updates or ("No frame has come yet." if account.newest_frame is None else None)
+
+    def _round(self, account: Account) -> Round:
+        probe = account.probe
+        assert probe is not None
+        began, start = time.monotonic(), copy.deepcopy(self.network)
+        start.thaw({name.removeprefix("network."): torch.tensor(t.values) for name, t in account.adaptable.items()})
+        try:
+            samples = [Sample(frame) for frame in self.client.recent(probe)]
+        except FrameError as error:
+            return Round("kept", f"Nothing can be learned from the latest frames. {error}", probe)
+        if not samples:
+            return Round("waiting", "No frame has come yet.", probe)
+        self.seed += 1
+        fitted = fit(samples, "edge", probe, start, self.seed, self.device)
+        took = f"The fit took {time.monotonic() - began:.1f} s"
+        if fitted.provenance["kept_start"]:
+            return Round("kept", f"{took}, and did not beat the active weights on held-out data.", probe)
+        if fitted.provenance["held_out_gain_db"] <= 0:
+            return Round("kept", f"{took}, and did not beat the plain compound on held-out data.", probe)
+        try:
+            weights = self.client.offer(update_of(fitted, account.active))["active"]
+        except CheckError as error:
+            return Round("refused", f"{took}, and the service refused it. {error}", probe)
+        return Round("accepted", f"{took}, and the weights {weights[:12]} are in service.", probe, weights)

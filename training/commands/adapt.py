@@ -1,0 +1,63 @@
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from usct_edge.runtime.bundled import model_path
+from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import UsctError
+
+NICENESS = 5  # On a busy cart, imaging then gets three times the trainer's share of a core.
+
+
+@click.command()
+@options.url
+@options.token
+@options.certificate
+@click.option("--checkpoint", default="a2a", help="Any edge denoiser with the same starting weights as the engine.")
+@click.option("--rest", type=options.Number(0, 1e6), default=20, help="Seconds between two fits of one probe.")
+@click.option("--once", is_flag=True, help="Fit once and stop. Exits with 1 unless new weights were put in service.")
+@options.seed
+@options.device
+@options.as_json
+def command(
+    url: str,
+    token_file: Path | None,
+    certificate: Path | None,
+    checkpoint: str,
+    rest: float,
+    once: bool,
+    seed: int,
+    device: str,
+    as_json: bool,
+) -> None:
+    """Go on fitting a running denoiser to its probe's latest frames, and offer it whatever does better."""
+    import torch
+
+    from usct_edge.runtime.backends.session import threads
+    from usct_edge.runtime.service.access import read_token
+    from usct_edge.runtime.service.client import Client
+    from usct_edge.training.a2a.adapting import Adapter
+    from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
+    from usct_edge.training.devices import choose_device
+
+    if not isinstance(base := load_checkpoint(model_path(checkpoint, ".pt")), A2ACheckpoint):
+        raise UsctError(f"{checkpoint} is not a denoiser, and only a denoiser is adapted while it runs.")
+    adapter = Adapter(Client(url, read_token(token_file), certificate), base, choose_device(device), seed)
+    torch.set_num_threads(max(1, threads() // 2))
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))  # It has nothing to save.
+    last = None
+    for done in adapter.rounds(rest):
+        if once and done.outcome == "unreachable":
+            raise UsctError(done.message)
+        if done != last:
+            click.echo(json.dumps(done._asdict()) if as_json else f"{done.probe}: " * bool(done.probe) + done.message)
+        if once:
+            sys.exit(0 if done.outcome == "accepted" else 1)
+        last = done
