@@ -5,7 +5,7 @@ INSTALL := $(PIP) --constraint constraints.txt
 ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
 EXTRAS := train,viewers,test,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
 
-.PHONY: demo test lint model sample denoiser iq-sample
+.PHONY: demo test test-cart lint model sample denoiser iq-sample
 
 demo: .venv/runtime.ready
 	$(BIN)/usct-edge demo
@@ -13,6 +13,16 @@ demo: .venv/runtime.ready
 # On a release machine with a GPU: make test PYTEST_FLAGS=--require-gpu
 test: .venv/development.ready
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# The cart's tests as JetPack 6 would run them: Python 3.10, NumPy 1.26, and no PyTorch.
+test-cart: .venv-cart/ready
+	.venv-cart/bin/pytest tests/cart -p no:cacheprovider $(PYTEST_FLAGS)
+
+.venv-cart/ready: pyproject.toml
+	PYENV_VERSION=3.10 python3.10 -m venv .venv-cart
+	.venv-cart/bin/pip install --quiet --disable-pip-version-check --editable '.[viewers,test]' 'numpy==1.26.*' "cuda-bindings<13; $(ON_LINUX_X86)"
+	.venv-cart/bin/python -c "import importlib.util as u; assert not u.find_spec('torch')"
+	touch $@
 
 # mypy cannot follow setuptools' package-dir, so it gets a link that is named after the package.
 lint: .venv/development.ready

@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from iq_scenes import scene
 
-from usct_edge.runtime import Client, open_iq, selftest
+from usct_edge.runtime import Client, selftest
 from usct_edge.runtime.a2a.engine import A2AEngine
-from usct_edge.runtime.bundled import IQ_SAMPLE, SAMPLE, model_path
+from usct_edge.runtime.bundled import SAMPLE, model_path
 from usct_edge.runtime.manifest import METADATA_KEY, Manifest, Tensor, decode
 from usct_edge.runtime.updates.update import Update, sealed
 
@@ -128,7 +129,4 @@ def full_frames(model, count, seed=0):
     if model == "mux":
         with np.load(SAMPLE) as sample:
             return [sample["waveforms"] * np.float32(rng.uniform(1, 2)) for _ in range(count)]
-    with open_iq(IQ_SAMPLE) as frames:
-        scan = np.tile(frames[0], (2, 4, 4))[:, :512, :512]
-    noises = (rng.standard_normal((*scan.shape, 2), np.float32).view(np.complex64)[..., 0] for _ in range(count))
-    return [scan + noise * (0.7 * scan.std()) for noise in noises]
+    return [scene(8, 5, (512, 512), seed + number)[0] for number in range(count)]

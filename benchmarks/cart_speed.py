@@ -1,4 +1,6 @@
-"""The frame rate through each interface, as a share of the bare engine's. They take turns, so all meet the same machine.
+"""The frame rate through each interface, as a share of the bare engine's.
+
+They take turns, so that all meet the same machine.
 
 python benchmarks/cart_speed.py [--frames 100] [--rounds 3] [--models mux a2a]
 """
@@ -57,10 +59,10 @@ def command_rate(model, folder, formats, piped=False):
 
 def manuals_client(url):
     def call(frame):
-        np.save(body := io.BytesIO(), frame)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"{url}/frames", body.getbuffer()
-        ) as answer:
+        np.lib.format.write_array_header_1_0(header := io.BytesIO(), np.lib.format.header_data_from_array_1_0(frame))
+        body = [header.getvalue(), frame.data]
+        request = urllib.request.Request(f"{url}/frames", body, {"Content-Length": len(body[0]) + frame.nbytes})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
             np.load(io.BytesIO(answer.read()))
 
     return call

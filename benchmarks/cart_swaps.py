@@ -60,9 +60,8 @@ def swapping(folder, frames, count, every_s):
         assert service.stop() == 0
     lines = service.log()
     lost = sum(line["status"] != "ok" for line in lines)
-    print(
-        f"{count} swaps; {len({line['weights'] for line in lines})} sets of weights served {len(lines)} frames, {lost} lost"
-    )
+    named = len({line["weights"] for line in lines})
+    print(f"{count} swaps; {named} sets of weights served {len(lines)} frames, and {lost} were lost")
     for column, where in enumerate(("at the client", "in the engine")):
         (p50, p99), (q50, q99) = (np.percentile(np.array(each)[:, column], (50, 99)) for each in measured.values())
         print(f"  {where}: p50 {p50:.1f} to {q50:.1f} ms, p99 {p99:.1f} to {q99:.1f} ms: {q99 / p99:.2f} times")

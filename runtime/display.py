@@ -61,7 +61,7 @@ class Display:
     def __call__(self, values: NDArray[np.float32], outside: float) -> NDArray[np.float32]:
         """`outside` is the value of whatever a sector does not cover."""
         if self.corners is None:
-            return values.repeat(self.zoom, 0).repeat(self.zoom, 1)
+            return values if self.zoom == 1 else values.repeat(self.zoom, 1).repeat(self.zoom, 0)
         (first, down, across), flat, width = self.corners, values.ravel(), values.shape[1]
         a, b, c, d = (flat[offset:].take(first) for offset in (0, 1, width, width + 1))
         upper = a + across * (b - a)

@@ -1,8 +1,10 @@
 """Settings files in; any file out whole or not at all, and never over earlier work unasked."""
 
+import os
 import uuid
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -41,6 +43,23 @@ def written(path: Path) -> Iterator[IO[bytes]]:
 def write_whole(path: Path, content: bytes) -> None:
     with written(path) as stream:
         stream.write(content)
+
+
+class WriteBehind:
+    """Sends large files to the disk at once and frees their cache, so that each is written to pages that are warm."""
+
+    FROM_BYTES, KEPT = 1 << 22, 4
+
+    def __init__(self) -> None:
+        self.recent: deque[Path] = deque(maxlen=self.KEPT)
+
+    def add(self, path: Path) -> None:
+        if not hasattr(os, "posix_fadvise") or path.stat().st_size < self.FROM_BYTES:
+            return
+        self.recent.append(path)
+        for each in (path, self.recent[0]):  # The first call starts the writing, and the second frees what is written.
+            with suppress(FileNotFoundError), each.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def refuse_existing(*paths: Path, overwrite: bool) -> None:

@@ -3,6 +3,7 @@
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -59,15 +60,7 @@ class A2AEngine(Engine):
 
     @staticmethod
     def test_frame(manifest: A2AManifest) -> NDArray[np.float32]:
-        """Speckle in a bright disc and a faint one, in noise, with a corner of zeros."""
-        apertures, height, width = manifest.apertures or TEST_SHAPE[0], *TEST_SHAPE[1:]
-        random = np.random.RandomState(0)  # NumPy promises that this generator's numbers never change.
-        z, x = np.ogrid[:height, :width]
-        white = random.standard_normal((height + 1, width + 2, 2))
-        speckle = sum(white[down : down + height, across : across + width] for down in (0, 1) for across in (0, 1, 2))
-        strength = (np.hypot(z - 25, x - 20) < 14) + 0.25 * (np.hypot(z - 14, x - 46) < 9)
-        frame = strength[..., None] * speckle + 0.7 * random.standard_normal((apertures, height, width, 2))
-        return (frame * (z + x > 9)[..., None]).astype(np.float32)
+        return _test_frame(manifest.apertures or TEST_SHAPE[0]).copy()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -116,3 +109,16 @@ class A2AEngine(Engine):
             iq = iq * np.float32(scale)
         bmode = np.maximum(outputs["bmode_db"], np.float32(-self.dynamic_range_db))
         return Result(iq, bmode, self.dynamic_range_db, health, 1e3 * (time.perf_counter() - began))
+
+
+@cache
+def _test_frame(apertures: int) -> NDArray[np.float32]:
+    """Speckle in a bright disc and a faint one, in noise, with a corner of zeros."""
+    height, width = TEST_SHAPE[1:]
+    random = np.random.RandomState(0)  # NumPy promises that this generator's numbers never change.
+    z, x = np.ogrid[:height, :width]
+    white = random.standard_normal((height + 1, width + 2, 2))
+    speckle = sum(white[down : down + height, across : across + width] for down in (0, 1) for across in (0, 1, 2))
+    strength = (np.hypot(z - 25, x - 20) < 14) + 0.25 * (np.hypot(z - 14, x - 46) < 9)
+    frame = strength[..., None] * speckle + 0.7 * random.standard_normal((apertures, height, width, 2))
+    return (frame * (z + x > 9)[..., None]).astype(np.float32)

@@ -27,13 +27,13 @@ class OnnxBackend(Backend):
             raise UsctError(f"CUDA was asked for, but no NVIDIA GPU was found. {NO_GPU_REMEDY}, or pass --device cpu.")
         with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
             content = model or path.read_bytes()
-            self.session = open_session(content, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
-            metadata = self.session.get_modelmeta().custom_metadata_map
+            session = open_session(content, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
+            metadata = session.get_modelmeta().custom_metadata_map
             if METADATA_KEY not in metadata:
                 raise UsctError(f"{path} has no usct-edge manifest. Make the file with: usct-edge export onnx")
             self.manifest = decode(metadata[METADATA_KEY], Manifest, path)
         # ONNX Runtime drops to the CPU without raising when its CUDA libraries do not load.
-        self.on_gpu = self.session.get_providers()[0] == CUDA_PROVIDER
+        self.on_gpu = session.get_providers()[0] == CUDA_PROVIDER
         if cuda and not self.on_gpu:
             if device == "cuda":
                 raise UsctError(f"ONNX Runtime cannot use the GPU here. {CUDA_REMEDY}")
@@ -45,10 +45,11 @@ class OnnxBackend(Backend):
         if self.manifest.precision != "fp32" and not self.on_gpu and model is None:
             from usct_edge.runtime.backends import graphs
 
-            self.session = open_session(content := graphs.rounded(graphs.parsed(content)).SerializeToString())
-        self.graph = content if self.manifest.adaptable else b""
-        self.outputs = [output.name for output in self.session.get_outputs()]
-        self.input_shape = tuple(size if isinstance(size, int) else -1 for size in self.session.get_inputs()[0].shape)
+            session = open_session(content := graphs.rounded(graphs.parsed(content)).SerializeToString())
+        self.compute, self.graph = session.run, content if self.manifest.adaptable else b""
+        self.stages: Any = None
+        self.outputs = [output.name for output in session.get_outputs()]
+        self.input_shape = tuple(size if isinstance(size, int) else -1 for size in session.get_inputs()[0].shape)
         self.buffer = np.empty(0, np.float32)
 
     def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
@@ -57,18 +58,17 @@ class OnnxBackend(Backend):
                 self.buffer = np.empty(frame.size, np.float32)
             fill(self.buffer, frame)
             frame = self.buffer.reshape(frame.shape)
-        results = self.session.run(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
+        results = self.compute(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
         return dict(zip(self.outputs, results, strict=True))
 
     def updated(self, manifest: Manifest) -> "OnnxBackend":
-        """A new session, as the fast convolutions are only for constant weights."""
-        from usct_edge.runtime.backends import graphs
+        from usct_edge.runtime.backends.stages import Stages
 
-        other, model = copy.copy(self), graphs.parsed(self.graph)
-        graphs.put_weights(model, {name: tensor.values for name, tensor in manifest.adaptable.items()})
-        other.session = open_session(model.SerializeToString(), self.on_gpu)
+        self.stages = self.stages or Stages(self.graph, list(manifest.adaptable), self.on_gpu)
+        other = copy.copy(self)
         other.manifest, other.buffer = manifest, np.empty(0, np.float32)
+        other.compute = self.stages.with_weights({name: tensor.values for name, tensor in manifest.adaptable.items()})
         return other
 
     def close(self) -> None:
-        del self.session, self.buffer
+        del self.compute, self.stages, self.buffer

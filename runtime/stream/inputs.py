@@ -63,8 +63,7 @@ class Input:
         opener = partial(engine.open_frames, key=self.key, axes=self.axes)
         read = partial(sources.from_file, open=opener, expect=expect)
         if self.is_stream:
-            # Not sys.stdin, whose lock a waiting reader would hold while Python shuts down.
-            jobs = sources.from_stream(open(0, "rb", closefd=False), engine)  # noqa: SIM115
+            jobs = sources.from_stream(sources.standard_input(), engine)
         elif self.watch:
             jobs = map(sources.owned, chain.from_iterable(map(read, finished_files(self.path, opener, stopping))))
         else:

@@ -11,7 +11,7 @@ import msgspec
 
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.files import PARTIAL, write_whole, written
+from usct_edge.runtime.files import PARTIAL, WriteBehind, write_whole, written
 from usct_edge.runtime.formats import Format
 from usct_edge.runtime.formats.clip import Clip, likeness
 from usct_edge.runtime.job import Job
@@ -63,6 +63,7 @@ class ResultWriter:
             "probe": probe,
         }
         self._log, self._clip_log = Log(folder / LOG), Log(folder / CLIPS)
+        self._behind = WriteBehind()
         self._clips: dict[str, _OpenClip] = {}
         with self._saving([]):
             write_whole(folder / SETTINGS, msgspec.json.format(msgspec.json.encode(settings | engine.settings)))
@@ -78,6 +79,7 @@ class ResultWriter:
                 with written(path := self._path(job, kind)) as stream:
                     kind.load()(stream, job)
                 files[name] = path.name
+                self._behind.add(path)
         with self._saving(faults):
             self._log.append(job.line() | {"files": files} | ({"unsaved": faults[0]} if faults else {}))
         if job.status == "ok" and not faults:

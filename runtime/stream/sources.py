@@ -2,8 +2,11 @@
 
 import io
 import mmap
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from threading import Event
@@ -36,6 +39,18 @@ def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda f
                 yield job
     except UsctError as error:
         yield Job(path.name, None).reject(error)
+
+
+def standard_input() -> io.BufferedReader:
+    """Not sys.stdin, whose lock a waiting reader would hold while Python shuts down."""
+    if os.isatty(0):
+        raise UsctError("--input - reads .npy frames from a pipe, and this is a terminal. Pipe them in.")
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # It may be no pipe. One of the usual 64 KB wakes us 400 times a frame.
+            fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 20)
+    return io.BufferedReader(io.FileIO(0, closefd=False))
 
 
 def from_stream(stream: io.BufferedReader, engine: Engine) -> Iterator[Job]:

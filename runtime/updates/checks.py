@@ -10,7 +10,7 @@ from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.errors import FrameError, SelfTestError, UsctError
 from usct_edge.runtime.updates.update import Update, UpdateError
 
-PATCH = 64  # pixels
+PATCH = 32  # pixels
 LEVEL_DB = -10.0, 6.0  # how far an update may move the brightest patch of a live frame
 
 
@@ -40,9 +40,9 @@ def engine_with(update: Update, engine: A2AEngine) -> A2AEngine:
 
 def require_like_picture(new: A2AEngine, frame: NDArray[Any], active_iq: NDArray[np.complex64]) -> None:
     """Weights can be just what a trainer meant, and still black the picture out or blow it up."""
-    # Every fourth pixel finds the brightest part, at a sixteenth of the cost to the frames being served meanwhile.
-    envelope = abs(active_iq[:, ::4, ::4].sum(0))
-    centre = 4 * np.array(np.unravel_index(envelope.argmax(), envelope.shape))
+    # A sparse look finds a bright part, at little cost to the frames that are being served meanwhile.
+    envelope = abs(active_iq[:, ::8, ::8].sum(0))
+    centre = 8 * np.array(np.unravel_index(envelope.argmax(), envelope.shape))
     starts = np.minimum(centre - PATCH // 2, np.array(active_iq.shape[1:]) - PATCH).clip(0)
     patch = (slice(None), *(slice(start, start + PATCH) for start in starts))
     try:

@@ -74,6 +74,7 @@ class Keeper:
         self.store = None
         if store is not None and isinstance(engine, A2AEngine) and engine.manifest.adaptable:
             self.store = Store(store, str(engine.manifest.base_sha256))
+            engine.backend.updated(engine.manifest).close()  # The first time is slow, and no frame is waiting yet.
         self._probes: dict[str | None, _Probe] = {}
         self._changing = threading.RLock()
         self.serving(probe)
@@ -156,11 +157,10 @@ class Keeper:
             self._state(probe).held = False
 
     def _no_updates(self, probe: str | None) -> str | None:
+        if not isinstance(self.engine, A2AEngine) or self.engine.manifest.preset != "edge":
+            return "Only the edge denoiser takes updates."
         if self.store is None:
-            return (
-                "This engine takes no updates. Only an edge denoiser does, exported by release 0.3 or later and with "
-                "no --fixed-weights."
-            )
+            return "This engine takes no updates. Export it with release 0.3 or later, and with no --fixed-weights."
         if probe is None:
             return "Weights belong to a probe, and none is named. Pass --probe to run, or ?probe= with each frame."
         return None

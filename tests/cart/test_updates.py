@@ -11,6 +11,7 @@ import doubles
 import numpy as np
 import pytest
 from cart_common import Service, made_update, spoiled_updates, variant
+from cart_kills import kill_services
 from iq_scenes import scene
 
 from usct_edge.runtime import load
@@ -173,3 +174,7 @@ def test_a_recording_uses_stored_weights_only_when_told_to(denoiser, cli, tmp_pa
     cli(*run, tmp_path / "a"), cli(*run, tmp_path / "b", "--store", tmp_path / "store")
     np.testing.assert_allclose(np.load(tmp_path / "a/scan_000000.npy"), denoiser(FRAME).iq, atol=1e-4)
     np.testing.assert_allclose(np.load(tmp_path / "b/scan_000000.npy"), expected(0), atol=1e-4)
+
+
+def test_a_killed_service_comes_back_on_the_last_weights_that_it_acknowledged(denoiser, tmp_path):
+    assert kill_services(tmp_path, 3, denoiser, np.random.default_rng(0))["files"] > 6

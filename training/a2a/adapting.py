@@ -21,6 +21,7 @@ from usct_edge.training.a2a.fitting import Sample, fit
 from usct_edge.training.checkpoint import A2ACheckpoint
 
 LOOK_EVERY_S = 0.25
+FIRST_TRIES = 3  # with no rest, as a small frame can fail the held-out test by chance
 
 
 class Round(NamedTuple):
@@ -50,17 +51,20 @@ class Adapter:
 
     def rounds(self, rest_s: float) -> Iterator[Round]:
         """Without end. A probe that has just been fitted gets a rest, and one that is new to it none."""
-        fitted, rested_at = None, 0.0
+        current, fitted_to, tries, rested_at = None, None, 0, 0.0
         while True:
             try:
                 status = self.client.status()
                 account = msgspec.convert(status["weights"], Account)
-                now = (status["run"], account.probe), account.newest_frame
+                if current != (status["run"], account.probe):
+                    current, fitted_to, tries, rested_at = (status["run"], account.probe), None, 0, 0.0
                 if reason := self._reason_to_wait(account):
                     yield Round("waiting", reason, account.probe)
-                elif fitted is None or now[0] != fitted[0] or (now != fitted and time.monotonic() > rested_at):
-                    yield self._round(account)
-                    fitted, rested_at = now, time.monotonic() + rest_s
+                elif account.newest_frame != fitted_to and time.monotonic() > rested_at:
+                    yield (done := self._round(account))
+                    fitted_to, tries = account.newest_frame, tries + 1
+                    if done.outcome == "accepted" or not account.built_in or tries >= FIRST_TRIES:
+                        rested_at = time.monotonic() + rest_s
             except Unreachable as error:
                 yield Round("unreachable", str(error))
             except CheckError as error:  # such as a busy service

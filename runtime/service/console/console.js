@@ -42,7 +42,8 @@ function showImage() {
   const [kind, text] = state(), canvas = $("image"), window = ["low", "high"].map((id) => Number($(id).value));
   $("state").className = kind;
   say("state", text);
-  $("elements").classList.toggle("old", kind === "stale" && (page.lost !== null || page.status?.latest?.status === "ok"));
+  document.querySelector("aside").classList.toggle("old", page.lost !== null);
+  $("health").classList.toggle("old", !page.lost && kind === "stale" && page.status?.latest?.status === "ok");
   $("snapshot").disabled = $("freeze").disabled = !page.view;
   if (page.view) ["low", "high"].forEach((id, n) => say(`${id}-value`, `${window[n]} ${page.view.scale.unit}`));
   const drawing = [page.has, kind, window, canvas.clientWidth, canvas.clientHeight].join();
@@ -83,7 +84,7 @@ function showStatus({ latest, elements, frames, frames_per_s, latency_ms, backen
   say("disk", disk_fault && `${disk_fault} Results are not being saved.`);
   say("weights", weights.active.slice(0, 12));
   const since = kept.find((entry) => entry.weights === weights.active)?.accepted;
-  say("weights-note", since ? `adapted at ${new Date(since).toLocaleString()}` : "the engine's own");
+  say("weights-note", since ? `adapted at ${new Date(since).toLocaleString("sv")}` : "the engine's own");
   const stored = weights.held ? "Updates are held since a roll-back." : `Updates stored for this probe: ${kept.length}.`;
   say("updates", weights.no_updates ?? stored);
   say("weights-fault", page.refusal || weights.fault);
