@@ -12,7 +12,7 @@ demo: .venv/runtime.ready
 
 # On a release machine with a GPU: make test PYTEST_FLAGS=--require-gpu
 test: .venv/development.ready
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 
 # The cart's tests as JetPack 6 would run them: Python 3.10, NumPy 1.26, and no PyTorch.
 test-cart: .venv-cart/ready

@@ -41,7 +41,7 @@ GPU_TESTS ?= gpu
 release-gpu:
 	cd dist && sha256sum --check --quiet SHA256SUMS
 	$(PYTHON) -m venv --system-site-packages .venv-gpu
-	.venv-gpu/bin/pip install --quiet --editable '.[train,dev,tensorrt,pycuda]'
+	.venv-gpu/bin/pip install --quiet --editable '.[train,viewers,test,dev,tensorrt,pycuda]'
 	rm -rf build/gpu && mkdir -p build/gpu
 	set -e; for model in dist/models/*.onnx; do \
 		name=build/gpu/$$(basename $$model .onnx); \

@@ -17,8 +17,9 @@ from iq_scenes import scene
 
 from usct_edge.runtime import Client, selftest
 from usct_edge.runtime.a2a.engine import A2AEngine
+from usct_edge.runtime.a2a.manifest import A2AManifest
 from usct_edge.runtime.bundled import SAMPLE, model_path
-from usct_edge.runtime.manifest import METADATA_KEY, Manifest, Tensor, decode
+from usct_edge.runtime.manifest import METADATA_KEY, Tensor, decode
 from usct_edge.runtime.updates.update import Update, sealed
 
 COMMAND = sys.executable, "-m", "usct_edge.runtime.cli"
@@ -71,7 +72,7 @@ def eventually(condition, seconds=30):
 def _bundled():
     model = onnx.load(model_path("a2a", ".onnx"))
     text = next(entry.value for entry in model.metadata_props if entry.key == METADATA_KEY)
-    return model, decode(text, Manifest, Path())
+    return model, decode(text, A2AManifest, Path())
 
 
 @cache

@@ -1,6 +1,5 @@
 """The frames that a precision is chosen on and judged on: the user's, as they are, damaged and rescaled."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from usct_edge.export.criteria import STRONG, WEAK, Criteria, Frame
 from usct_edge.runtime.engine import Engine
-from usct_edge.runtime.errors import FrameError, UsctError
+from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.selection import Selection
 
 HELD_OUT_SHARE = 1 / 3
@@ -46,9 +45,7 @@ class Cases:
 
 def split(engine: Engine, criteria: Criteria, frames: Selection) -> tuple[Cases, Cases]:
     """The last frames are held out, as neighbours in a cine are nearly copies. Rejected frames are left out."""
-    usable = [
-        place for place, frame in zip(frames.places, frames.shown("Reading"), strict=True) if _serves(engine, *frame)
-    ]
+    usable = [place for place, _ in frames.usable(engine, "Reading")]
     if len(usable) < 2:
         raise UsctError(
             f"{len(usable)} of the {len(frames)} frames can be used, and at least 2 are needed: some to calibrate on, "
@@ -57,15 +54,6 @@ def split(engine: Engine, criteria: Criteria, frames: Selection) -> tuple[Cases,
     cut = len(usable) - max(1, round(HELD_OUT_SHARE * len(usable)))
     first, last = (Selection(frames.open, places) for places in (usable[:cut], usable[cut:]))
     return Cases(engine, criteria, first, False), Cases(engine, criteria, last, True)
-
-
-def _serves(engine: Engine, name: str, frame: Frame) -> bool:
-    try:
-        engine(frame)
-    except FrameError as error:
-        logging.getLogger(__name__).warning("Leaving out %s. %s", name, error)
-        return False
-    return True
 
 
 Named = Iterable[tuple[str, Frame]]

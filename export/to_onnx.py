@@ -3,8 +3,9 @@
 import copy
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +14,14 @@ import msgspec
 import onnx
 import torch
 
+from usct_edge.export.criteria import Frame, criteria_of
 from usct_edge.export.equivalence import Difference, require_equivalence
 from usct_edge.runtime import manifest, selftest
 from usct_edge.runtime.backends.graphs import put_weights
 from usct_edge.runtime.backends.onnx import OnnxBackend
-from usct_edge.runtime.bundled import model_path
+from usct_edge.runtime.bundled import NAMES, model_path
 from usct_edge.runtime.files import whole
-from usct_edge.runtime.loading import ENGINES
+from usct_edge.runtime.models import part
 from usct_edge.training.reference import TorchBackend
 
 if TYPE_CHECKING:
@@ -32,10 +34,10 @@ LARGEST_FOLDED = 1 << 24  # elements
 def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> Difference:
     """Write `output` only if ONNX Runtime agrees with PyTorch on it."""
     reference = TorchBackend(checkpoint_path)
-    frame = ENGINES[type(reference.manifest)].test_frame(reference.manifest)
+    frame = part(reference.manifest.kind, "engine").test_frame(reference.manifest)
     with _one_thread():
         answer = reference.run(frame)
-    model = _graph(reference, torch.from_numpy(frame), list(answer), retrace)
+    model = _graph(reference, frame, list(answer), retrace)
     provenance = reference.manifest.provenance | {
         "checkpoint_sha256": reference.digest,
         "exported_with": {package: version(package) for package in ("usct-edge", "torch", "onnxscript")},
@@ -43,25 +45,31 @@ def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> D
     description = msgspec.structs.replace(reference.manifest, provenance=provenance, self_test=selftest.record(answer))
     onnx.helper.set_model_props(model, {manifest.METADATA_KEY: msgspec.json.encode(description).decode()})
     onnx.checker.check_model(model, full_check=True)
-    with whole(output) as partial:
-        partial.write_bytes(model.SerializeToString(deterministic=True))
-        return require_equivalence(reference.run, OnnxBackend(partial, "cpu").run, reference.manifest)
+    with whole(output) as unchecked:
+        unchecked.write_bytes(model.SerializeToString(deterministic=True))
+        return require_equivalence(reference.run, OnnxBackend(unchecked, "cpu").run, reference.manifest)
 
 
-def _graph(reference: TorchBackend, frame: torch.Tensor, outputs: list[str], retrace: bool) -> onnx.ModelProto:
-    described, name = reference.manifest, reference.manifest.input_name
-    if isinstance(described, manifest.MuxManifest):
-        return trace(reference.module, frame.flatten(0, 1), name, outputs)
-    if described.preset != "edge":
-        return trace(reference.module, frame, name, outputs, ("rows", "columns"), 1)
-    # Every `edge` denoiser has the same graph, and tracing one of free shape takes ten times as long as a fit.
-    if retrace:
+def _graph(reference: TorchBackend, frame: Frame, outputs: list[str], retrace: bool) -> onnx.ModelProto:
+    described, criteria = reference.manifest, criteria_of(reference.manifest)
+    traced = partial(
+        trace,
+        example=torch.from_numpy(criteria.as_input(frame)),
+        name=described.input_name,
+        outputs=outputs,
+        free=criteria.free_axes,
+    )
+    if not described.adaptable:
+        return traced(reference.module)
+    # A graph that takes updates keeps every weight under its own name, and so is the same for all weights. The bundled
+    # one is reused, as tracing one of free shape takes ten times as long as a fit.
+    if retrace or described.kind not in NAMES:
         stand_in = copy.deepcopy(reference.module)
         for number, weights in enumerate(stand_in.parameters()):  # all different, so that none are merged or dropped
             weights.data = torch.rand(weights.shape, generator=torch.Generator().manual_seed(number))
-        model = trace(stand_in, frame, name, outputs, ("apertures", "rows", "columns"))
+        model = traced(stand_in)
     else:
-        model = onnx.load(model_path("a2a", ".onnx"))
+        model = onnx.load(model_path(described.kind, ".onnx"))
     put_weights(model, {key: weights.detach().numpy() for key, weights in reference.module.named_parameters()})
     return model
 
@@ -71,12 +79,11 @@ def trace(
     example: torch.Tensor,
     name: str,
     outputs: list[str],
-    free: Sequence[str] = (),
-    first: int = 0,
+    free: dict[int, str] | None = None,
 ) -> onnx.ModelProto:
     """A graph with everything constant folded, and nothing in it that tells where it was made.
 
-    The input's axes from the `first` on are of any size, as far as `free` names them.
+    `free` names the input's axes that may have any size.
     """
     import onnxscript.optimizer
     from onnxscript import ir
@@ -88,7 +95,7 @@ def trace(
             module,
             (example,),
             input_names=[name],
-            dynamic_shapes=(dict(enumerate(free, first)),) if free else None,
+            dynamic_shapes=(free,) if free else None,
             output_names=outputs,
             opset_version=OPSET,
             verbose=False,
@@ -99,9 +106,9 @@ def trace(
     model = ir.to_proto(program.model)
     graph = model.graph
     # These hold stack traces, with this machine's paths.
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
+    for piece in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        piece.ClearField("metadata_props")
+        piece.ClearField("doc_string")
     graph.ClearField("value_info")
     model.ir_version = IR_VERSION
     return model

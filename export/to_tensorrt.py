@@ -1,14 +1,13 @@
 """ONNX to a TensorRT plan. The network is strongly typed, so precision is the ONNX file's, in every version."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
+from usct_edge.export.criteria import Shapes, criteria_of
 from usct_edge.export.equivalence import Difference, require_equivalence
 from usct_edge.runtime import gpu
-from usct_edge.runtime.a2a.checks import shape_fault
-from usct_edge.runtime.a2a.limits import FEWEST_APERTURES, MOST_APERTURES
 from usct_edge.runtime.backends import graphs
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.backends.tensorrt import TensorRtBackend
@@ -16,16 +15,7 @@ from usct_edge.runtime.backends.tensorrt_package import Package, builder_package
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import whole, write_whole
 from usct_edge.runtime.loading import engine_on
-from usct_edge.runtime.manifest import FORMAT_VERSION, A2AManifest, Manifest, PlanManifest, plan_manifest_path, sha256
-
-USUAL_SIDE = 1024  # pixels, up to which a denoiser's plan takes frames by default
-SMALLEST_PLAN = 7, 64, 64  # what its own tests need
-
-
-class Shapes(NamedTuple):
-    smallest: tuple[int, ...]
-    usual: tuple[int, ...]
-    largest: tuple[int, ...]
+from usct_edge.runtime.manifest import FORMAT_VERSION, PlanManifest, plan_manifest_path, sha256
 
 
 def export_plan(
@@ -36,7 +26,7 @@ def export_plan(
     timing_cache: Path | None = None,
     largest: tuple[int, ...] | None = None,
     fixed_weights: bool = False,
-) -> tuple[PlanManifest, Difference | None]:
+) -> tuple[PlanManifest[Any], Difference | None]:
     """Write a plan and its manifest. With a GPU, also return its difference from ONNX Runtime.
 
     `largest` is the (N, H, W) up to which a denoiser's plan takes frames. The weights that updates replace become
@@ -49,7 +39,7 @@ def export_plan(
         if fixed_weights and described.adaptable:
             described = msgspec.structs.replace(described, adaptable={})
         graphs.make_inputs(graph, described.adaptable)
-        shapes = _shapes(described, largest)
+        shapes = criteria_of(described).plan_shapes(largest)
         plan = build(trt, graph.SerializeToString(), workspace_mb, timing_cache, here is not None, shapes)
         manifest = PlanManifest(
             FORMAT_VERSION,
@@ -71,21 +61,6 @@ def export_plan(
     return manifest, difference
 
 
-def _shapes(manifest: Manifest, largest: tuple[int, ...] | None) -> Shapes | None:
-    if not isinstance(manifest, A2AManifest):
-        if largest is not None:
-            raise UsctError("--largest is for A2A. A MUX-USCT frame has one shape, so leave it out.")
-        return None
-    largest = largest or (MOST_APERTURES, *(max(USUAL_SIDE, size) for size in manifest.shape[1:]))
-    apertures, height, width = map(max, largest, SMALLEST_PLAN)
-    largest = manifest.apertures or apertures, height, width
-    if fault := shape_fault(largest):
-        raise UsctError(f"--largest {fault}.")
-    return Shapes(
-        (manifest.apertures or FEWEST_APERTURES, 1, 1, 2), (*map(min, manifest.shape, largest), 2), (*largest, 2)
-    )
-
-
 def build(
     trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, for_this_gpu: bool, shapes: Shapes | None
 ) -> bytes:
@@ -100,7 +75,7 @@ def build(
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
     if shapes is not None:
         profile = builder.create_optimization_profile()
-        profile.set_shape(A2AManifest.input_name, *shapes)
+        profile.set_shape(network.get_input(0).name, *shapes)
         config.add_optimization_profile(profile)
     # TF32's ten bits would bury the echoes under the direct wave's rounding.
     config.clear_flag(trt.BuilderFlag.TF32)

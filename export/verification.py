@@ -9,7 +9,6 @@ import msgspec
 from usct_edge.export.criteria import Criteria, Frame, criteria_of
 from usct_edge.export.divergence import Divergence, first_divergence
 from usct_edge.runtime import selftest
-from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import FrameError, UsctError
@@ -40,13 +39,9 @@ class Side:
 
     def __init__(self, model: str, device: str, binding: str) -> None:
         self.path = model_path(model, ".onnx")
-        backend: Backend
-        if self.path.suffix.lower() == ".pt":
-            from usct_edge.training.reference import TorchBackend
-
-            backend = TorchBackend(self.path)  # on the CPU, as a GPU's convolutions round to TF32
-        else:
-            backend = open_backend(self.path, "auto" if self.path.suffix.lower() == ".plan" else device, binding)
+        # A checkpoint runs on the CPU, as a GPU's convolutions round to TF32.
+        device = {".pt": "cpu", ".plan": "auto"}.get(self.path.suffix.lower(), device)
+        backend = open_backend(self.path, device, binding, or_checkpoint=True)
         self.manifest: Manifest = backend.manifest
         backend.manifest = msgspec.structs.replace(self.manifest, self_test={})
         self.engine: Engine = engine_on(backend)

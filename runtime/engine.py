@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from usct_edge.runtime import selftest
 from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.errors import FrameError, SelfTestError, UsctError
-from usct_edge.runtime.formats import Format
+from usct_edge.runtime.formats import SHARED, Format
 from usct_edge.runtime.frames import Frames
 from usct_edge.runtime.grid import Grid
 from usct_edge.runtime.image import Image
@@ -57,8 +57,9 @@ class ElementRow(NamedTuple):
 class Engine(ABC):
     """Call it with one frame. Calls from several threads take turns."""
 
-    formats: ClassVar[Mapping[str, Format]]
+    own_formats: ClassVar[Mapping[str, Format]] = {}
     sample_axes: ClassVar[str]  # of a frame as the back end takes it
+    frames_are_images = False  # on a grid, which their results share
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.manifest = backend, backend.manifest
@@ -76,15 +77,19 @@ class Engine(ABC):
             if not finding.holds:
                 raise SelfTestError(self.backend.name, str(finding))
 
+    @classmethod
+    def formats(cls) -> dict[str, Format]:
+        return {**SHARED, **cls.own_formats}
+
     @staticmethod
     @abstractmethod
     def test_frame(manifest: Any) -> NDArray[np.float32]:
         """The self-test's frame. Stored answers belong to exactly this one, so a change needs a new format version."""
 
     @property
-    @abstractmethod
     def settings(self) -> dict[str, Any]:
         """What shapes the results, apart from the model."""
+        return {}
 
     @abstractmethod
     def open_frames(
@@ -104,9 +109,9 @@ class Engine(ABC):
     def is_stack(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
         """Whether such an array has one more leading axis than a frame."""
 
-    @abstractmethod
     def elements(self, health: Any) -> list[ElementRow]:
         """The state of each of the probe's elements."""
+        return []
 
     def unprocessed(self, frame: NDArray[Any], result: Any, grid: Grid | None) -> Image | None:
         """What the frame looks like with no model, on its result's scale, if it looks like anything."""

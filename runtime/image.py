@@ -21,6 +21,8 @@ class Scale(NamedTuple):
     low: float
     high: float
     colours: bytes  # SHADES of red, green and blue, or with one more for anything above `high`
+    reach: tuple[float, float]  # over which the console's window may be moved
+    step: float  # of its values, where they are stored in 16 bits
 
 
 class Plane(NamedTuple):

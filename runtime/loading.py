@@ -2,26 +2,32 @@
 
 import inspect
 from os import PathLike
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.bundled import NAMES, model_path
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.manifest import A2AManifest, ModelManifest, MuxManifest
-from usct_edge.runtime.mux.engine import MuxEngine
-from usct_edge.runtime.mux.limits import Limits
+from usct_edge.runtime.models import part
+
+if TYPE_CHECKING:
+    from usct_edge.runtime.mux.limits import Limits
 
 DEVICES = "auto", "cpu", "cuda"
-ENGINES: dict[type[ModelManifest], type[Engine]] = {MuxManifest: MuxEngine, A2AManifest: A2AEngine}
+# By a file's ending: a function of (path, device, binding), as module:name.
+BACKENDS = {
+    ".plan": "usct_edge.runtime.backends.tensorrt:open_plan",
+    ".onnx": "usct_edge.runtime.backends.onnx:open_onnx",
+}
+REFERENCE = {".pt": "usct_edge.training.reference:open_checkpoint"}  # to compare and score with, and never to serve
 
 
 def load(
     model: str | PathLike[str],
     device: str = "auto",
     *,
-    limits: Limits | None = None,
+    limits: "Limits | None" = None,
     dynamic_range_db: float | None = None,
     binding: str = "auto",
 ) -> Engine:
@@ -35,28 +41,25 @@ def load(
 
 def engine_on(backend: Backend, **settings: Any) -> Engine:
     """Settings that are None are left at their defaults."""
-    kind, settings = ENGINES[type(backend.manifest)], {k: value for k, value in settings.items() if value is not None}
+    kind, settings = (
+        part(backend.manifest.kind, "engine"),
+        {k: value for k, value in settings.items() if value is not None},
+    )
     if foreign := settings.keys() - inspect.signature(kind).parameters.keys():
         backend.close()
         raise UsctError(f"{min(foreign)} is not a setting of this kind of model. Leave it out.")
     return kind(backend, **settings)
 
 
-def open_backend(model: str | PathLike[str], device: str = "auto", binding: str = "auto") -> Backend:
+def open_backend(
+    model: str | PathLike[str], device: str = "auto", binding: str = "auto", or_checkpoint: bool = False
+) -> Backend:
     if device not in DEVICES:
         raise UsctError(f"There is no device named {device!r}. Choose one of: {', '.join(DEVICES)}.")
-    path = model_path(model, ".onnx")
-    if path.suffix.lower() == ".onnx":
-        from usct_edge.runtime.backends.onnx import OnnxBackend
-
-        return OnnxBackend(path, device)
-    if path.suffix.lower() == ".plan":
-        from usct_edge.runtime.backends.tensorrt import TensorRtBackend, read_plan
-
-        if device == "cpu":
-            raise UsctError(f"{path} is a TensorRT plan, which cannot run on the CPU. Run the ONNX file instead.")
-        return TensorRtBackend(*read_plan(path), str(path), binding)
-    raise UsctError(
-        f"{path} is not an engine. Pass a .plan file, an .onnx file, or a bundled model's name ({', '.join(NAMES)}). "
-        "A checkpoint becomes one with: usct-edge export onnx"
-    )
+    path, openers = model_path(model, ".onnx"), (BACKENDS | REFERENCE) if or_checkpoint else BACKENDS
+    if path.suffix.lower() not in openers:
+        raise UsctError(
+            f"{path} is not an engine. Pass a {' or '.join(openers)} file, or a bundled model's name "
+            f"({', '.join(NAMES)}). A checkpoint becomes one with: usct-edge export onnx"
+        )
+    return resolve_name(openers[path.suffix.lower()])(path, device, binding)

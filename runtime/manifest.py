@@ -2,14 +2,13 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.gpu import Gpu
 
 FORMAT_VERSION = 1
@@ -42,40 +41,31 @@ class Tensor(msgspec.Struct, frozen=True):
         return np.frombuffer(self.data, "<f4").reshape(self.shape)
 
 
-class ModelManifest(Versioned, tag_field="kind", kw_only=True):
+class Manifest(Versioned, tag_field="kind", kw_only=True):
     input_name: ClassVar[str]
     preset: str
     precision: Precision
     provenance: dict[str, Any]
     self_test: dict[str, bytes]  # PyTorch's outputs for the test frame, as `selftest.record` stores them
     budget: Budget | None = None  # None in single precision
-
-
-class MuxManifest(ModelManifest, tag="mux", kw_only=True):
-    input_name = "waveforms"
-    adaptable: ClassVar[dict[str, Tensor]] = {}
-    geometry: Geometry
-
-
-class A2AManifest(ModelManifest, tag="a2a", kw_only=True):
-    input_name = "iq"
-    probe: str | None
-    shape: tuple[int, int, int]  # (N, H, W) of the frames that it was fitted to
-    apertures: int | None  # the only N that it takes, if there is one
     adaptable: dict[str, Tensor] = {}  # the weights that an update replaces, by their names in the graph
     base_sha256: str | None = None  # of all the other weights, which an update must have been fitted with
 
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
 
-Manifest = MuxManifest | A2AManifest
+
+M = TypeVar("M", bound=Manifest)
 
 
-class PlanManifest(Versioned):
+class PlanManifest(Versioned, Generic[M]):
     plan_sha256: str
     onnx_sha256: str
     tensorrt_package: Literal["tensorrt", "tensorrt_rtx"]
     tensorrt_version: str
     gpu: Gpu | None  # None where TensorRT-RTX built it with no GPU, for any that it supports
-    model: Manifest
+    model: M
     largest_input: tuple[int, ...] | None = None  # where frames may differ in shape
 
 

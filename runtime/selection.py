@@ -1,18 +1,21 @@
 """Some of the frames in a file or folder, read afresh each time that they are gone through."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from usct_edge.runtime.errors import FrameError, UsctError
 from usct_edge.runtime.frames import Frames, input_files, spread
 
 Opener = Callable[[Path], AbstractContextManager[Frames]]
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,18 @@ class Selection:
     def shown(self, doing: str) -> Iterator[tuple[str, NDArray[Any]]]:
         """With a progress bar."""
         return iter(tqdm(self, doing, unit="frame", leave=False, disable=None))
+
+    def usable(self, make: Callable[[NDArray[Any]], Made], doing: str) -> Iterator[tuple[tuple[Path, int], Made]]:
+        """Each place, with what is made of its frame. One that raises FrameError is left out, unless all do."""
+        faults = []
+        for place, (name, frame) in zip(self.places, self.shown(doing), strict=True):
+            try:
+                made = make(frame)
+            except FrameError as error:
+                faults.append(f"{name}. {error}")
+            else:
+                yield place, made
+        if len(faults) == len(self):
+            raise UsctError(f"No frame can be used. The first is {faults[0]}")
+        for fault in faults:
+            logging.getLogger(__name__).warning("Leaving out %s", fault)

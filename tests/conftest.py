@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from functools import cache
 from pathlib import Path
@@ -25,6 +26,22 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="Fail the GPU tests that would otherwise be skipped.")
     parser.addoption("--require-tools", action="store_true", help="The same for those that need Chromium or dciodvfy.")
+
+
+def pytest_configure():
+    """Each parallel worker keeps to cores of its own, or their threads would wait on each other."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        os.sched_setaffinity(0, mine := cores[int(worker[2:]) % len(cores) :: workers])
+        os.environ["OMP_NUM_THREADS"] = str(len(mine))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all the tests of a preset, so that it is trained and exported once."""
+    for item in items:
+        if preset := re.search(r"\[.*\b(edge|paper)\b", item.name):
+            item.add_marker(pytest.mark.xdist_group(preset[1]))
 
 
 @pytest.fixture(scope="session", autouse=True)

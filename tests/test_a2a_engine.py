@@ -141,7 +141,7 @@ def test_run_writes_every_format_and_rejects_only_the_bad_frame(cli, denoiser, d
     np.testing.assert_allclose(np.load(files["npz"])["bmode_db"], expected.bmode.clip(-40), atol=1e-4)
     np.testing.assert_allclose(loadmat(files["mat"])["iq"][..., 1], expected.iq[1], atol=1e-6)
     np.testing.assert_array_equal(loadmat(files["mat"])["x_m"][0], x_m)
-    picture = np.array(Image.open(files["png"]).convert("L"))[TOP :, LEFT :]
+    picture = np.array(Image.open(files["png"]).convert("L"))[TOP:, LEFT:]
     assert picture[140:180, 180:230].mean() > 150 and picture[200:250, 420:500].mean() < 50  # 60 x 30 mm, as 512 x 256
     assert "not 'P9'" in cli(*run, "--overwrite", "--probe", "P9", status=2).output
     assert "npy, png, npz, mat" in cli(*run, "--overwrite", "--format", "attention", status=2).output

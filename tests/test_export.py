@@ -17,7 +17,8 @@ from usct_edge.runtime.bundled import FOLDER, model_path
 from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.gpu import find_gpu
 from usct_edge.runtime.manifest import sha256
-from usct_edge.training.checkpoint import MuxCheckpoint, load_checkpoint
+from usct_edge.training.checkpoint import load_checkpoint
+from usct_edge.training.mux.checkpoint import MuxCheckpoint
 from usct_edge.training.mux.models.paper import PaperMux
 
 edge_only = pytest.mark.parametrize("checkpoint", ["edge"], indirect=True)

@@ -10,7 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from cart_common import COMMAND, eventually
+from iq_scenes import scene
 
+from usct_edge.runtime import Client
 from usct_edge.runtime.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent
@@ -18,6 +21,7 @@ PACKAGES = ["runtime", "training", "export", "calibration"]
 WITHOUT_TRAINING = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnxscript"]))
+from usct_edge.runtime import Client
 from usct_edge.runtime.cli import main
 main()
 """
@@ -42,6 +46,7 @@ def test_a_package_imports_only_those_above_it(package):
 def test_help_loads_nothing_heavy():
     script = f"""
 import sys
+from usct_edge.runtime import Client
 from usct_edge.runtime.cli import main
 for command in ([], *([name] for name in {list(COMMANDS)})):
     main([*command, "--help"], standalone_mode=False)
@@ -61,7 +66,9 @@ def test_a_cart_needs_no_pytorch_and_is_told_how_to_get_it(tmp_path):
 def test_a_wheel_holds_every_file_and_runs_the_demo_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "out*", "demo-*")
+        ROOT,
+        source,
+        ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "out*", "demo-*"),
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
@@ -85,7 +92,7 @@ def test_the_readmes_commands_and_python_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runtime").symlink_to(ROOT / "runtime")
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    shell = "".join(re.findall(r"```sh\n(.*?)```", readme, re.DOTALL))
+    shell = "".join(block for block in re.findall(r"```sh\n(.*?)```", readme, re.DOTALL) if "--live" not in block)
     # All but those that train MUX-USCT at full size, or need its result.
     commands = re.findall(r"^usct-edge ((?!.*(?:phantoms|mux\.)).*)$", shell, re.MULTILINE)
     assert len(commands) >= 9
@@ -94,3 +101,37 @@ def test_the_readmes_commands_and_python_run(cli, tmp_path, monkeypatch):
     (code,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     exec(code, scope := {})
     assert scope["result"].health.verdict == "ok"
+
+
+@pytest.mark.xdist_group("the default port")
+def test_the_readmes_live_commands_work_together(cli, tmp_path):
+    """Its live demo has a test of its own."""
+    (block,) = re.findall(
+        r"```sh\nusct-edge demo --live.*?\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL
+    )
+    run, adapt, rollback = (shlex.split(line, comments=True)[1:] for line in block.splitlines())
+    started = [subprocess.Popen([*COMMAND, *each], cwd=tmp_path, stdout=subprocess.PIPE) for each in (run, adapt)]
+    try:
+        assert b"Serving" in started[0].stdout.readline()
+        own = Client()(frame := scene()[0])[1]["weights"]
+        eventually(lambda: not Client().status()["weights"]["built_in"], 120)
+        assert Client()(frame)[1]["weights"] != own
+        cli(*rollback)
+        assert Client()(frame)[1]["weights"] == own
+    finally:
+        for process in started:
+            process.terminate()
+            process.communicate()
+    assert [process.returncode for process in started] == [0, 0]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    links = 0
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")):
+        for name, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^#)"]*)#?([^)"]*)', page.read_text("utf-8")):
+            target, links = page.parent / name if name else page, links + 1
+            assert target.exists(), (page, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (page, anchor)
+    assert links > 50

@@ -8,17 +8,20 @@ import torch
 from numpy.typing import NDArray
 
 from usct_edge.runtime.backends.base import Backend
-from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.manifest import sha256
 from usct_edge.training.checkpoint import load_checkpoint
 from usct_edge.training.devices import choose_device
 
 
+def open_checkpoint(path: Path, device: str, binding: str) -> "TorchBackend":
+    return TorchBackend(path, device)
+
+
 class TorchBackend(Backend):
     """A checkpoint behind the runtime's interface. Being the reference, it has no answer to be tested against."""
 
-    def __init__(self, path: Path, device: str = "cpu", geometry: Geometry | None = None) -> None:
-        checkpoint, self.device = load_checkpoint(path, geometry), choose_device(device)
+    def __init__(self, path: Path, device: str = "cpu", **changes: Any) -> None:
+        checkpoint, self.device = load_checkpoint(path, **changes), choose_device(device)
         self.module, self.manifest = checkpoint.deployed()
         self.module.to(self.device)
         self.name = f"PyTorch {torch.__version__} on {self.device}"

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 from usct_edge.runtime.a2a import checks
 from usct_edge.runtime.a2a.frames import IqFrames, open_iq
 from usct_edge.runtime.a2a.limits import DYNAMIC_RANGE_DB, WIDEST_RANGE_DB
+from usct_edge.runtime.a2a.manifest import A2AManifest
 from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.engine import ElementRow, Engine
 from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.formats import SHARED, Format
+from usct_edge.runtime.formats import Format
 from usct_edge.runtime.grid import Grid
 from usct_edge.runtime.image import SHADES, Image, Scale
-from usct_edge.runtime.manifest import A2AManifest
 
 TEST_SHAPE = 4, 45, 59
 GREYS = np.linspace((0, 0, 0), 255, SHADES).round().astype(np.uint8).tobytes()
@@ -40,17 +40,18 @@ class Result:
         return self.iq
 
     def image(self, grid: Grid | None = None) -> Image:
-        return Image(self.bmode, grid, Scale("B-mode", "dB", -self.dynamic_range_db, 0, GREYS))
+        window = -self.dynamic_range_db, 0
+        return Image(self.bmode, grid, Scale("B-mode", "dB", *window, GREYS, window, 0.01))
 
 
 class A2AEngine(Engine):
     manifest: A2AManifest
-    formats: ClassVar = SHARED | {
-        "npz": Format(".npz", "a2a.formats:write_npz"),
-        "mat": Format(".mat", "a2a.formats:write_mat"),
-        "dicom-cine": Format(".cine.dcm", "formats.dicom:Cine", is_clip=True),
+    own_formats: ClassVar = {
+        "npz": Format(".npz", "usct_edge.runtime.a2a.formats:write_npz"),
+        "mat": Format(".mat", "usct_edge.runtime.a2a.formats:write_mat"),
+        "dicom-cine": Format(".cine.dcm", "usct_edge.runtime.formats.dicom:Cine", is_clip=True),
     }
-    sample_axes = checks.SAMPLE_AXES
+    sample_axes, frames_are_images = checks.SAMPLE_AXES, True
 
     def __init__(self, backend: Backend, dynamic_range_db: float = DYNAMIC_RANGE_DB) -> None:
         super().__init__(backend)

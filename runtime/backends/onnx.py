@@ -15,8 +15,13 @@ from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.session import CUDA_PROVIDER, open_session
 from usct_edge.runtime.errors import UsctError, reading
 from usct_edge.runtime.manifest import METADATA_KEY, Manifest, decode, sha256
+from usct_edge.runtime.models import any_manifest
 
 CUDA_REMEDY = "Run pip install 'onnxruntime-gpu[cuda,cudnn]', use a TensorRT plan, or pass --device cpu."
+
+
+def open_onnx(path: Path, device: str, binding: str) -> "OnnxBackend":
+    return OnnxBackend(path, device)
 
 
 class OnnxBackend(Backend):
@@ -31,7 +36,7 @@ class OnnxBackend(Backend):
             metadata = session.get_modelmeta().custom_metadata_map
             if METADATA_KEY not in metadata:
                 raise UsctError(f"{path} has no usct-edge manifest. Make the file with: usct-edge export onnx")
-            self.manifest = decode(metadata[METADATA_KEY], Manifest, path)
+            self.manifest = decode(metadata[METADATA_KEY], any_manifest(), path)
         # ONNX Runtime drops to the CPU without raising when its CUDA libraries do not load.
         self.on_gpu = session.get_providers()[0] == CUDA_PROVIDER
         if cuda and not self.on_gpu:

@@ -15,26 +15,33 @@ from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.tensorrt_package import import_package, logger
 from usct_edge.runtime.errors import FrameError, UsctError, reading
 from usct_edge.runtime.manifest import Manifest, PlanManifest, decode, plan_manifest_path, sha256
+from usct_edge.runtime.models import any_manifest
 
 REBUILD = "Build it on this machine with: usct-edge export tensorrt"
 RTX_HINT = ". TensorRT-RTX runs on RTX cards only: for any other GPU, install TensorRT first."
 
 
-def read_plan(path: Path) -> tuple[bytes, PlanManifest]:
+def open_plan(path: Path, device: str, binding: str) -> "TensorRtBackend":
+    if device == "cpu":
+        raise UsctError(f"{path} is a TensorRT plan, which cannot run on the CPU. Run the ONNX file instead.")
+    return TensorRtBackend(*read_plan(path), str(path), binding)
+
+
+def read_plan(path: Path) -> tuple[bytes, PlanManifest[Any]]:
     beside = plan_manifest_path(path)
     with reading(path, "a plan"):
         plan = path.read_bytes()
     if not beside.exists():
         raise UsctError(f"{path} has no manifest: {beside.name} should lie beside it. Copy both files. {REBUILD}")
     with reading(beside, "a plan's manifest", REBUILD):
-        manifest = decode(beside.read_bytes(), PlanManifest, beside)
+        manifest = decode(beside.read_bytes(), PlanManifest[any_manifest()], beside)  # type: ignore[misc]
     if sha256(plan) != manifest.plan_sha256:
         raise UsctError(f"{path} is damaged, or is not the plan that {beside.name} describes. {REBUILD}")
     return plan, manifest
 
 
 class TensorRtBackend(Backend):
-    def __init__(self, plan: bytes, manifest: PlanManifest, label: str, binding: str = "auto") -> None:
+    def __init__(self, plan: bytes, manifest: PlanManifest[Any], label: str, binding: str = "auto") -> None:
         # All of this comes before TensorRT sees the plan: with no driver, it can crash the process.
         here = gpu.find_gpu()
         if here is None:
@@ -96,7 +103,7 @@ class TensorRtBackend(Backend):
             self.buffers, self.views = {}, {}
             self.cuda.close()
 
-    def _prepare(self, trt: Any, plan: bytes, manifest: PlanManifest, label: str) -> None:
+    def _prepare(self, trt: Any, plan: bytes, manifest: PlanManifest[Any], label: str) -> None:
         remedy = REBUILD + (RTX_HINT if manifest.tensorrt_package == "tensorrt_rtx" else "")
         self.runtime = self._checked(trt.Runtime(self.log), "start")
         self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", remedy)

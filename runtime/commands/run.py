@@ -113,10 +113,10 @@ def command(
     with ExitStack() as opened:
         # Whatever can refuse to start does so before earlier results are touched.
         loaded = opened.enter_context(load(engine, device, binding=binding, **settings))  # type: ignore[arg-type]
-        wanted = chosen(formats, loaded.formats)
+        wanted = chosen(formats, loaded.formats())
         if "dicom-cine" in wanted and given and not given.is_timed:
             raise UsctError("A DICOM cine states the time between its frames. Pass --frame-rate.")
-        if pixel_mm and "geometry" in loaded.settings:
+        if pixel_mm and not loaded.frames_are_images:
             raise UsctError("--pixel-mm is for IQ. A map's spacing is its model's, so leave it out.")
         probe = checked_name(probe) or loaded.settings.get("fitted_for")
         labels = Labels(probe, read_spacing(pixel_mm) if pixel_mm else None)

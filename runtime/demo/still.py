@@ -35,7 +35,7 @@ def show(output: Path, device: str, overwrite: bool) -> None:
 
 def _run(engine: Engine, output: Path, *jobs: Job) -> None:
     with (
-        closing(results.ResultWriter(output, chosen("npy,png", engine.formats), engine)) as writer,
+        closing(results.ResultWriter(output, chosen("npy,png", engine.formats()), engine)) as writer,
         Pipeline(Keeper(engine), writer.write, Ending()) as pipeline,
     ):
         for job in jobs:

@@ -9,20 +9,20 @@ from usct_edge.runtime.errors import UsctError
 
 class Format(NamedTuple):
     ending: str
-    writer: str  # module:name in usct_edge.runtime, of a function of (stream, job) or, for a clip, of a `Clip`
+    writer: str  # module:name of a function of (stream, job) or, for a clip, of a `Clip`
     is_clip: bool = False
 
     def load(self) -> Any:
-        return resolve_name(f"usct_edge.runtime.{self.writer}")
+        return resolve_name(self.writer)
 
 
-# Those of every model. An engine's `formats` adds its own.
+# Those of every model. An engine adds its `own_formats`.
 SHARED = {
-    "npy": Format(".npy", "formats.array:write"),
-    "png": Format(".png", "formats.picture:write"),
-    "dicom": Format(".dcm", "formats.dicom:write"),
-    "nifti": Format(".nii", "formats.nifti:write"),
-    "movie": Format(".mp4", "formats.movie:Movie", is_clip=True),
+    "npy": Format(".npy", "usct_edge.runtime.formats.array:write"),
+    "png": Format(".png", "usct_edge.runtime.formats.picture:write"),
+    "dicom": Format(".dcm", "usct_edge.runtime.formats.dicom:write"),
+    "nifti": Format(".nii", "usct_edge.runtime.formats.nifti:write"),
+    "movie": Format(".mp4", "usct_edge.runtime.formats.movie:Movie", is_clip=True),
 }
 
 

@@ -23,7 +23,6 @@ UNKNOWN = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
 )
-FINE_STEP = 0.1  # of a 16-bit image's unit
 CENTIMETRES = 3  # a region's code for its unit
 MOST_CINE_FRAMES, MOST_CINE_BYTES = 5000, 1 << 30  # Their times must fit one element of 64 KB.
 
@@ -71,7 +70,9 @@ def _is_bmode(scale: Scale) -> bool:
 
 def _coding(scale: Scale) -> tuple[type[np.unsignedinteger[Any]], float, float]:
     """The stored type, and the slope and intercept that give the scale's unit."""
-    return (np.uint8, (scale.high - scale.low) / 255, scale.low) if _is_bmode(scale) else (np.uint16, FINE_STEP, 0.0)
+    if _is_bmode(scale):
+        return np.uint8, (scale.high - scale.low) / 255, scale.low
+    return np.uint16, scale.step, min(0.0, scale.reach[0])
 
 
 def _stored(plane: Plane, scale: Scale) -> NDArray[Any]:
@@ -117,7 +118,9 @@ def _described(job: Job, plane: Plane) -> Dataset:
     dataset.RealWorldValueMappingSequence = [mapping]
     if plane.spacing_mm:
         dataset.PixelSpacing = [decimal(float(step)) for step in plane.spacing_mm]
-    dataset.update(_ultrasound(plane) if _is_bmode(scale) else _capture(scale, dataset))
+        if not _is_bmode(scale):  # where older readers look for a capture's spacing
+            dataset.NominalScannedPixelSpacing = dataset.PixelSpacing
+    dataset.update(_ultrasound(plane) if _is_bmode(scale) else _capture(scale))
     return dataset
 
 
@@ -141,14 +144,14 @@ def _ultrasound(plane: Plane) -> Dataset:
     return dataset
 
 
-def _capture(scale: Scale, described: Dataset) -> Dataset:
+def _capture(scale: Scale) -> Dataset:
     """Most viewers apply the rescaling, and few the real-world mapping."""
+    _, slope, intercept = _coding(scale)
     return _item(
         SOPClassUID=uid.SecondaryCaptureImageStorage,
         ConversionType="WSD",
-        NominalScannedPixelSpacing=described.PixelSpacing,
-        RescaleSlope=FINE_STEP,
-        RescaleIntercept=0,
+        RescaleSlope=slope,
+        RescaleIntercept=intercept,
         RescaleType=scale.unit,
         WindowCenter=(scale.low + scale.high) / 2,
         WindowWidth=scale.high - scale.low,

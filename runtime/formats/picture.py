@@ -21,7 +21,7 @@ def write(stream: IO[bytes], job: Job) -> None:
 
 
 def drawn(shown: image.Image) -> Image.Image:
-    display, (_, _, low, high, colours) = shown.display, shown.scale
+    display, (_, _, low, high, colours, *_) = shown.display, shown.scale
     shades = display((shown.values - low) * (SHADES / (high - low)), 0).clip(0, len(colours) // 3 - 1).astype(np.uint8)
     picture = _surround(display.down, display.across, shown.scale, shown.title).copy()
     picture.paste(Image.frombytes("P", shades.shape[::-1], shades.tobytes()), (LEFT, TOP))

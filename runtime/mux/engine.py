@@ -12,16 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.engine import ElementRow, Engine, as_array
 from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.formats import SHARED, Format
+from usct_edge.runtime.formats import Format
 from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.grid import Grid
 from usct_edge.runtime.image import Image
-from usct_edge.runtime.manifest import MuxManifest
 from usct_edge.runtime.mux import consistency
 from usct_edge.runtime.mux.frames import Stack, by_path, expected, frame_shapes, open_frames
 from usct_edge.runtime.mux.health import STATES, Health, assess
 from usct_edge.runtime.mux.image import map_image
 from usct_edge.runtime.mux.limits import DEAD_DB, NOISY_DB, Limits
+from usct_edge.runtime.mux.manifest import MuxManifest
 from usct_edge.runtime.mux.synthetic import synthetic_frame
 
 
@@ -44,7 +44,7 @@ class Result:
 
 class MuxEngine(Engine):
     manifest: MuxManifest
-    formats: ClassVar = SHARED | {"attention": Format(".attention.png", "mux.figures:write_attention")}
+    own_formats: ClassVar = {"attention": Format(".attention.png", "usct_edge.runtime.mux.figures:write_attention")}
     sample_axes = "path, source, time, receiver"
 
     def __init__(self, backend: Backend, limits: Limits | None = None) -> None:

@@ -30,7 +30,7 @@ SLICE_BYTES = 1 << 20
 class Intake:
     def __init__(self, pipeline: Pipeline, labels: Labels) -> None:
         self.pipeline, self.labels = pipeline, labels
-        self.formats = {name: kind for name, kind in pipeline.keeper.engine.formats.items() if not kind.is_clip}
+        self.formats = {name: kind for name, kind in pipeline.keeper.engine.formats().items() if not kind.is_clip}
         self.numbers, self.in_hand = count(), 0
 
     async def post(self, request: web.Request) -> web.StreamResponse:

@@ -10,7 +10,6 @@ from usct_edge.runtime.image import Image
 from usct_edge.runtime.job import Job
 
 MOST_PIXELS = 1024  # each way; a screen shows no more
-STEPS = {"dB": 0.01, "m/s": 0.1}  # of the 16-bit values, which the page windows for itself
 
 
 def view(engine: Engine, job: Job) -> dict[str, Any]:
@@ -27,7 +26,8 @@ def view(engine: Engine, job: Job) -> dict[str, Any]:
 
 def _panel(title: str, image: Image) -> dict[str, Any]:
     values, spacing_mm, origin_mm = image.plane()
-    every, step = [-(-size // MOST_PIXELS) for size in values.shape], STEPS[image.scale.unit]
+    every, step = [-(-size // MOST_PIXELS) for size in values.shape], image.scale.step
+    zero = image.scale.reach[0]
     values = values[:: every[0], :: every[1]]
     return {
         "title": title,
@@ -37,5 +37,6 @@ def _panel(title: str, image: Image) -> dict[str, Any]:
         "origin": origin_mm,
         "sharp": image.sharp,
         "step": step,
-        "values": (values / step).round().clip(-(2**15), 2**15 - 1).astype("<i2").tobytes(),
+        "zero": zero,
+        "values": ((values - zero) / step).round().clip(0, 2**16 - 1).astype("<u2").tobytes(),
     }

@@ -15,8 +15,8 @@ from usct_edge.runtime.files import PARTIAL, WriteBehind, write_whole, written
 from usct_edge.runtime.formats import Format
 from usct_edge.runtime.formats.clip import Clip, likeness
 from usct_edge.runtime.job import Job
-from usct_edge.runtime.loading import ENGINES
 from usct_edge.runtime.manifest import FORMAT_VERSION
+from usct_edge.runtime.models import MODELS, part
 from usct_edge.runtime.stream.log import CLIPS, LOG, SETTINGS, Log, read_log
 
 LONGEST_STEM_BYTES = 200  # so that a result's name fits wherever its input's did
@@ -24,7 +24,7 @@ LONGEST_STEM_BYTES = 200  # so that a result's name fits wherever its input's di
 
 def clear(folder: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
     """Refuse a folder with earlier results or, if asked, remove just the files that its logs list."""
-    endings = (re.escape(kind.ending) for engine in ENGINES.values() for kind in engine.formats.values())
+    endings = (re.escape(kind.ending) for model in MODELS for kind in part(model, "engine").formats().values())
     result = re.compile(rf".*_\d{{6,}}({'|'.join(endings)})|\.[0-9a-f]{{32}}{PARTIAL}", re.DOTALL)
     taken = {
         path.name for path in folder.glob("*") if path.name in (LOG, CLIPS, SETTINGS) or result.fullmatch(path.name)

@@ -111,7 +111,7 @@ def test_a_full_disk_stops_a_recording_but_not_live_imaging(denoiser, tmp_path, 
         writer.write(job)
 
     monkeypatch.setattr(log, "FileIO", FillingDisk)
-    with closing(ResultWriter(tmp_path, chosen("npy", denoiser.formats), denoiser, live=live)) as writer:
+    with closing(ResultWriter(tmp_path, chosen("npy", denoiser.formats()), denoiser, live=live)) as writer:
         write(0)
         with monkeypatch.context() as full:
             full.setattr(FillingDisk, "room", 20)

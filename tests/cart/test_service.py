@@ -56,6 +56,7 @@ def status_of(connection):
         return int(answer.readline().split()[1])
 
 
+@pytest.mark.xdist_group("the default port")
 def test_typed_with_nothing_else_it_serves_the_manuals_client(tmp_path, monkeypatch, engine, sample):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runtime").symlink_to(FOLDER.parent)

@@ -136,8 +136,15 @@ class IExecutionContext(_Owned):
         return True
 
 
+class ITensor:
+    name = "the first input"
+
+
 class INetworkDefinition:
     _model = None
+
+    def get_input(self, index):
+        return ITensor()
 
 
 class ITimingCache:

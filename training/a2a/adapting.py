@@ -11,14 +11,13 @@ import torch
 from usct_edge.runtime import selftest
 from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.errors import CheckError, FrameError, UsctError
-from usct_edge.runtime.manifest import A2AManifest
 from usct_edge.runtime.service.client import Client, Unreachable
 from usct_edge.runtime.updates.keeper import Account
 from usct_edge.runtime.updates.update import Update, sealed
+from usct_edge.training.a2a.checkpoint import A2ACheckpoint
 from usct_edge.training.a2a.deployed import DeployedA2A
 from usct_edge.training.a2a.edge import EdgeA2A
 from usct_edge.training.a2a.fitting import Sample, fit
-from usct_edge.training.checkpoint import A2ACheckpoint
 
 LOOK_EVERY_S = 0.25
 FIRST_TRIES = 3  # with no rest, as a small frame can fail the held-out test by chance
@@ -33,7 +32,7 @@ class Round(NamedTuple):
 
 def update_of(fitted: A2ACheckpoint, parent: str) -> bytes:
     module, manifest = fitted.deployed()
-    assert isinstance(manifest, A2AManifest) and manifest.probe and manifest.base_sha256
+    assert manifest.probe and manifest.base_sha256
     with torch.no_grad():
         outputs = module(torch.from_numpy(A2AEngine.test_frame(manifest)))
     answer = selftest.record({name: values.numpy() for name, values in outputs.items()})

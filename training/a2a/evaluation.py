@@ -3,7 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
 from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.a2a.figures import side_by_side
 from usct_edge.runtime.a2a.frames import IqFrames, open_iq
 from usct_edge.runtime.a2a.recordings import CLEAN
 from usct_edge.runtime.arrays import describe, open_arrays
-from usct_edge.runtime.errors import FrameError, UsctError, reading
-from usct_edge.runtime.files import whole, write_whole
+from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.files import refuse_existing, whole, write_whole
 from usct_edge.runtime.frames import spread
 from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.selection import Selection
 from usct_edge.training.a2a import metrics
 from usct_edge.training.a2a.fitting import Sample, starting_weights
 from usct_edge.training.a2a.judge import held_out_gain_db
@@ -58,6 +59,32 @@ class Evaluation(NamedTuple):
         write_whole(folder / FILES[0], json.dumps(facts, indent=2).encode())
         with whole(folder / FILES[1]) as partial:
             side_by_side([self.images], [self.grid]).savefig(partial, dpi=110)
+
+
+def score(
+    engine: A2AEngine,
+    facts: dict[str, Any],
+    data: Path,
+    frames: int | None,
+    output: Path | None,
+    regions: Path | None,
+    disc: tuple[str, ...],
+    key: str | None,
+    axes: str | None,
+    seed: int,
+    overwrite: bool,
+) -> str:
+    """Adds to the `facts`, and returns them as text."""
+    if output is not None:
+        refuse_existing(*(output / name for name in FILES), overwrite=overwrite)
+    if data.is_dir():
+        raise UsctError(f"{data} is a folder, but regions belong to one scene. Name one file of IQ.")
+    with engine.open_frames(data, key, axes) as iq, _noise_free(iq, axes) as answers:
+        found = evaluate(engine, iq, answers, chosen_regions(iq, regions, disc), frames, seed)
+    facts |= found.as_json()
+    if output is not None:
+        found.write(output, facts)
+    return str(found)
 
 
 def read_regions(path: Path, shape: tuple[int, ...]) -> Regions:
@@ -102,24 +129,20 @@ def chosen_regions(frames: IqFrames, file: Path | None, discs: Sequence[str]) ->
 
 
 def evaluate(
-    engine: A2AEngine, frames: IqFrames, regions: Regions, most: int | None, axes: str | None, seed: int
+    engine: A2AEngine, frames: IqFrames, answers: IqFrames | None, regions: Regions, most: int | None, seed: int
 ) -> Evaluation:
     torch.manual_seed(seed)
-    with open_arrays(frames.path) as arrays:
-        has_clean = CLEAN in arrays
 
     def denoise(pairs: Tensor) -> Tensor:
         return torch.from_numpy(engine.outputs(pairs.numpy())["denoised"])
 
     rows: dict[str, list[dict[str, float]]] = {}
-    gains, faults, surveyor = [], [], starting_weights()
-    for index in tqdm(spread(len(frames), most or len(frames)), unit="frame", leave=False, disable=None):
-        frame, clean = frames[index], _clean(frames, index, axes) if has_clean else None
-        try:
-            sample, denoised = Sample(frame), engine(frame).iq
-        except FrameError as error:
-            faults.append(f"Frame {index} of {frames.path} cannot be scored. {error}")
-            continue
+    gains, surveyor = [], starting_weights()
+    chosen = Selection(
+        lambda _: nullcontext(frames), [(frames.path, n) for n in spread(len(frames), most or len(frames))]
+    )
+    for (_, index), (frame, sample, denoised) in chosen.usable(lambda f: (f, Sample(f), engine(f).iq), "Scoring"):
+        clean = None if answers is None else answers[index % len(answers)].mean(0)
         images = {"plain": frame.mean(0), "denoised": denoised.mean(0)}
         for name, image in images.items():
             rows.setdefault(name, []).append(metrics.scores(image, regions, clean, frames.grid))
@@ -128,10 +151,6 @@ def evaluate(
             rows.setdefault("noise-free", []).append(metrics.scores(clean, regions, None, frames.grid))
         live = sample.pairs[sample.live]
         gains.append(held_out_gain_db(denoise, live, survey(surveyor, live), engine.manifest.apertures or 2))
-    if not gains:
-        raise UsctError(faults[0])
-    for fault in faults:
-        logging.getLogger(__name__).warning(fault)
     scores = {
         image: {name: round(float(np.mean([row[name] for row in found])), 4) for name in found[0]}
         for image, found in rows.items()
@@ -139,9 +158,12 @@ def evaluate(
     return Evaluation(scores, round(float(np.mean(gains)), 4), len(gains), images, frames.grid)
 
 
-def _clean(frames: IqFrames, index: int, axes: str | None) -> NDArray[Any]:
-    """One noise-free frame may stand for all."""
-    with open_iq(frames.path, CLEAN, axes) as clean:
-        if clean.shape != frames.shape or len(clean) not in (1, len(frames)):
+@contextmanager
+def _noise_free(frames: IqFrames, axes: str | None) -> Iterator[IqFrames | None]:
+    """One frame may stand for all."""
+    with open_arrays(frames.path) as arrays:
+        has_clean = CLEAN in arrays
+    with open_iq(frames.path, CLEAN, axes) if has_clean else nullcontext() as clean:
+        if clean is not None and (clean.shape != frames.shape or len(clean) not in (1, len(frames))):
             raise UsctError(f"{CLEAN} in {frames.path} has another shape than the IQ. Save the two alike.")
-        return clean[index % len(clean)].mean(0)
+        yield clean

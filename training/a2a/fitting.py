@@ -1,7 +1,6 @@
 """Fitting a denoiser to a probe's frames, and judging whether the result is worth delivering."""
 
 import copy
-import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from usct_edge.runtime.errors import FrameError, UsctError
 from usct_edge.runtime.frames import spread
 from usct_edge.runtime.grid import Grid
 from usct_edge.runtime.selection import Selection
+from usct_edge.training.a2a.checkpoint import A2ACheckpoint
 from usct_edge.training.a2a.deployed import Denoiser
 from usct_edge.training.a2a.edge import EdgeA2A
 from usct_edge.training.a2a.edge_fit import fit_edge
@@ -27,7 +27,7 @@ from usct_edge.training.a2a.judge import held_out_gain_db
 from usct_edge.training.a2a.paper import PaperA2A
 from usct_edge.training.a2a.paper_fit import fit_paper
 from usct_edge.training.a2a.survey import survey
-from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
+from usct_edge.training.checkpoint import load_checkpoint
 
 SMALLEST_SIDE = 16  # pixels
 JUDGED_FRAMES = 3
@@ -59,25 +59,12 @@ def compound(pairs: Tensor) -> NDArray[np.complex64]:
 
 def read_samples(source: Path, most: int, key: str | None, axes: str | None) -> tuple[list[Sample], Grid | None]:
     """Up to `most` frames from all over a file or folder, and the last one's grid. Bad ones are left out."""
-    samples, faults, selection = (
-        list[Sample](),
-        list[str](),
-        Selection.of(source, partial(open_iq, key=key, axes=axes), most),
-    )
-    for name, frame in selection:
-        try:
-            samples.append(Sample(frame))
-            shown = selection.places[len(samples) + len(faults) - 1][0]
-        except FrameError as error:
-            faults.append(f"Nothing can be learned from {name}. {error}")
-    if not samples:
-        raise UsctError(faults[0])
+    selection = Selection.of(source, partial(open_iq, key=key, axes=axes), most)
+    places, samples = zip(*selection.usable(Sample, "Reading"), strict=True)
     if len(shapes := {tuple(sample.pairs.shape[:3]) for sample in samples}) > 1:
         raise UsctError(f"{source} holds frames of the shapes {sorted(shapes)}. Fit each sequence by itself.")
-    for fault in faults:
-        logging.getLogger(__name__).warning(fault)
-    with selection.open(shown) as frames:
-        return samples, frames.grid
+    with selection.open(places[-1][0]) as frames:
+        return list(samples), frames.grid
 
 
 def starting_weights() -> EdgeA2A:

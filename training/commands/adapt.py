@@ -41,7 +41,8 @@ def command(
     from usct_edge.runtime.service.access import read_token
     from usct_edge.runtime.service.client import Client
     from usct_edge.training.a2a.adapting import Adapter
-    from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
+    from usct_edge.training.a2a.checkpoint import A2ACheckpoint
+    from usct_edge.training.checkpoint import load_checkpoint
     from usct_edge.training.devices import choose_device
 
     if not isinstance(base := load_checkpoint(model_path(checkpoint, ".pt")), A2ACheckpoint):

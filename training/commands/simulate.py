@@ -84,18 +84,16 @@ def sau(
     as_json: bool,
 ) -> None:
     """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free answer and the regions that eval scores."""
-    import math
-
     import numpy as np
 
-    from usct_edge.runtime.files import refuse_existing, whole
+    from usct_edge.runtime.files import refuse_existing, written
     from usct_edge.training.a2a.phantoms import Scan
 
     refuse_existing(output, overwrite=overwrite)
-    if math.isnan(snr_db) or frames * apertures * size**2 > MOST_IQ_SAMPLES:
-        raise UsctError(f"Give a number for --snr-db, and at most {MOST_IQ_SAMPLES:,} samples over all the frames.")
+    if frames * apertures * size**2 > MOST_IQ_SAMPLES:
+        raise UsctError(f"Ask for at most {MOST_IQ_SAMPLES:,} samples over all the frames.")
     arrays = Scan(scene, apertures, size, seed).as_arrays(snr_db, frames)
-    with whole(output) as partial, partial.open("wb") as stream:
+    with written(output) as stream:
         np.savez(stream, **arrays)
     shape = arrays["iq"].shape
     options.report(as_json, {"output": output, "shape": shape}, f"Wrote {output}, with IQ of shape {shape}.")

@@ -1,6 +1,8 @@
+from pkgutil import resolve_name
+
 import click
 
-from usct_edge.training.commands.train_a2a import a2a, a2a_start
-from usct_edge.training.commands.train_mux import mux
+from usct_edge.runtime.models import MODELS
 
-command = click.Group("train", [mux, a2a, a2a_start], help="Fit a model.")
+trainers = [resolve_name(trainer) for model in MODELS.values() for trainer in model.trainers]
+command = click.Group("train", trainers, help="Fit a model.")

@@ -49,8 +49,9 @@ def a2a(
 
     from usct_edge.runtime.a2a.figures import side_by_side
     from usct_edge.runtime.files import refuse_existing, whole
+    from usct_edge.training.a2a.checkpoint import A2ACheckpoint
     from usct_edge.training.a2a.fitting import compound, fit, read_samples
-    from usct_edge.training.checkpoint import A2ACheckpoint, load_checkpoint
+    from usct_edge.training.checkpoint import load_checkpoint
     from usct_edge.training.devices import choose_device
 
     picture, start = output.with_suffix(".png"), None
@@ -115,9 +116,9 @@ def a2a_start(
     import torch
 
     from usct_edge.runtime.files import refuse_existing
+    from usct_edge.training.a2a.checkpoint import A2ACheckpoint
     from usct_edge.training.a2a.examples import Bank
     from usct_edge.training.a2a.pretraining import USUAL_SHAPE, pretrain
-    from usct_edge.training.checkpoint import A2ACheckpoint
     from usct_edge.training.devices import choose_device, device_name
 
     refuse_existing(output, overwrite=overwrite)

@@ -52,10 +52,10 @@ def mux(
     import torch
 
     from usct_edge.runtime.files import refuse_existing
-    from usct_edge.training.checkpoint import MUX_PRESETS, MuxCheckpoint
     from usct_edge.training.devices import choose_device, device_name, process_group
     from usct_edge.training.mux import first_arrivals, simulation
     from usct_edge.training.mux.batches import Batches
+    from usct_edge.training.mux.checkpoint import MUX_PRESETS, MuxCheckpoint
     from usct_edge.training.mux.dataset import training_sets
     from usct_edge.training.mux.faults import everyday_faults
     from usct_edge.training.mux.trainer import Schedule, Trainer

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.files import whole, write_whole
+from usct_edge.runtime.files import write_whole, written
 from usct_edge.runtime.geometry import Geometry, read_geometry
 from usct_edge.training.mux.dataset import read_map
 from usct_edge.training.mux.phantoms import pelvis
@@ -33,7 +33,7 @@ class Recipe(msgspec.Struct, frozen=True):
 def write_phantoms(folder: Path, recipe: Recipe, count: int, device: torch.device, workers: int = 1) -> int:
     """Make whichever of the first `count` samples are missing, and return how many that was."""
     _claim(folder, recipe)
-    missing = [number for number in range(count) if not all(path.exists() for path in _paths(folder, recipe, number))]
+    missing = [number for number in range(count) if not all(map(_is_whole, _paths(folder, recipe, number)))]
     make = partial(_write_sample, folder, recipe, device)
     progress = partial(tqdm, desc="Simulating", total=count, initial=count - len(missing), unit="frame", disable=None)
     if workers == 1:
@@ -91,6 +91,14 @@ def _paths(folder: Path, recipe: Recipe, number: int) -> tuple[Path, Path]:
     return _named_paths(folder, f"pelvis_{recipe.seed}_{number:06}")
 
 
+def _is_whole(path: Path) -> bool:
+    try:
+        np.lib.format.open_memmap(path, "r")
+    except (FileNotFoundError, ValueError):
+        return False
+    return True
+
+
 def _claim(folder: Path, recipe: Recipe) -> None:
     if earlier := _recipe_of(folder):
         if changed := [name for name in recipe.__struct_fields__ if getattr(earlier, name) != getattr(recipe, name)]:
@@ -124,5 +132,5 @@ def _save(paths: tuple[Path, Path], frame: torch.Tensor, sos: NDArray[np.float32
     waveforms = frame.flatten(0, 1).to(getattr(torch, recipe.dtype)).cpu().numpy()
     arrays: tuple[NDArray[Any], ...] = waveforms[None], sos[None, None]
     for path, array in zip(paths, arrays, strict=True):
-        with whole(path) as partial_path:
-            np.save(partial_path, array)
+        with written(path) as stream:
+            np.save(stream, array)

@@ -5,7 +5,6 @@ import { decoded, draw } from "./drawing.js";
 const STALE_AFTER_S = 2;
 const REFRESH_MS = 66; // Fifteen images a second are enough to watch, and leave the cores to the engine.
 const TIMEOUT_MS = 5000;
-const WINDOWS = { dB: (scale) => [scale.low, 0, 1], "m/s": () => [1300, 3200, 5] }; // least, most and step
 
 const $ = (id) => document.getElementById(id);
 const now = () => performance.now() / 1000;
@@ -94,7 +93,7 @@ function showStatus({ latest, elements, frames, frames_per_s, latency_ms, backen
 
 function resetWindow() {
   if (!page.view) return;
-  const { scale } = page.view, [min, max, step] = WINDOWS[scale.unit](scale);
+  const { scale } = page.view, [min, max] = scale.reach, step = max - min > 500 ? 5 : 1;
   for (const id of ["low", "high"]) Object.assign($(id), { min, max, step, value: scale[id] });
 }
 

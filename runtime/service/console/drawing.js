@@ -12,7 +12,7 @@ function bytes(base64) {
 }
 
 export function decoded(view) {
-  const panels = view.panels.map((panel) => ({ ...panel, values: new Int16Array(bytes(panel.values).buffer) }));
+  const panels = view.panels.map((panel) => ({ ...panel, values: new Uint16Array(bytes(panel.values).buffer) }));
   return { ...view, panels, scale: { ...view.scale, colours: bytes(view.scale.colours) } };
 }
 
@@ -25,10 +25,10 @@ function ticks(start, end, pixels) {
   return found;
 }
 
-function bitmap({ shape: [rows, columns], values, step }, colours, [low, high]) {
+function bitmap({ shape: [rows, columns], values, step, zero }, colours, [low, high]) {
   const image = new ImageData(columns, rows), last = colours.length / 3 - 1, perUnit = SHADES / (high - low);
   for (let n = 0; n < values.length; n++) {
-    const shade = 3 * Math.max(0, Math.min(last, Math.floor((values[n] * step - low) * perUnit)));
+    const shade = 3 * Math.max(0, Math.min(last, Math.floor((values[n] * step + zero - low) * perUnit)));
     for (let part = 0; part < 3; part++) image.data[4 * n + part] = colours[shade + part];
     image.data[4 * n + 3] = 255;
   }
