@@ -33,10 +33,10 @@ class Plane(NamedTuple):
     origin_mm: tuple[float, float] = 0, 0  # (z, x) of the first pixel's centre
 
     def affine(self) -> NDArray[np.float64]:
-        """From (column, row, 0, 1) to (x, z, 0, 1): in mm, or in pixels where the spacing is not known."""
+        """From (column, row, 0, 1) to a viewer's RAS, in which x and z point backwards. Unknown spacing counts as 1."""
         matrix = np.diag([*(self.spacing_mm or (1.0, 1.0))[::-1], 1.0, 1.0])
         matrix[:2, 3] = self.origin_mm[::-1]
-        return matrix
+        return np.diag([-1, -1, 1, 1]) @ matrix
 
 
 @dataclass(frozen=True)

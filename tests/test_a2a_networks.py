@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from usct_edge.training.a2a import pairs, passband
+from usct_edge.training.a2a.checkpoint import A2ACheckpoint
 from usct_edge.training.a2a.edge import EdgeA2A, Moments, mixtures
 from usct_edge.training.a2a.paper import PaperA2A, contrastive_loss, swap_loss
+from usct_edge.training.checkpoint import load_checkpoint, load_data, save_data
 
 
 def as_complex(channels):
@@ -26,10 +28,9 @@ def native_pool(z):
     return z.flatten(2).gather(2, (at := F.max_pool2d(z.abs(), 2, return_indices=True)[1]).flatten(2)).view(at.shape)
 
 
-def test_the_paper_network_equals_one_of_native_complex_operations(monkeypatch):
-    monkeypatch.setattr(pairs, "TIE", 1e-9)
+def test_the_paper_network_equals_one_of_native_complex_operations():
     torch.manual_seed(0)
-    network, iq = PaperA2A(3), torch.randn(3, 16, 24, 2)
+    network, iq = PaperA2A(3, tie=1e-9), torch.randn(3, 16, 24, 2)
     for name, weights in network.named_parameters():
         if name.endswith("bias"):
             weights.data.normal_(0, 0.1)
@@ -55,9 +56,9 @@ def test_the_paper_network_equals_one_of_native_complex_operations(monkeypatch):
 def test_pooling_does_not_jump_at_a_tie():
     pooled = [
         pairs.max_pool(torch.tensor([[[[1.0, -size], [0, 0]], [[0, 0], [0, 0]]]]))[0, 0].item()
-        for size in (0.99, 1 - 1e-6, 1 + 1e-6, 1.01)
+        for size in (0.97, 1 - 1e-6, 1 + 1e-6, 1.03)
     ]
-    assert pooled == pytest.approx([1, 0, 0, -1.01], abs=1e-3)
+    assert pooled == pytest.approx([1, 0, 0, -1.03], abs=1e-3)
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 11]))
@@ -110,3 +111,10 @@ def test_the_losses_follow_the_papers_equations():
     apart = contrastive_loss([torch.stack([one, 3 * one])] * 3, [torch.stack([other, third])] * 3)
     assert apart.item() == pytest.approx(-3 * math.log(math.e / (math.e + 3)))
     assert contrastive_loss([torch.stack([one, one])], [torch.stack([one, one])]).item() == pytest.approx(math.log(4))
+
+
+def test_a_paper_checkpoint_keeps_the_pooling_that_it_was_fitted_with(tmp_path):
+    A2ACheckpoint("paper", PaperA2A(2, tie=0.3), {}, None, (2, 16, 16)).save(path := tmp_path / "a.pt")
+    assert load_checkpoint(path).network.anatomy.tie == 0.3
+    save_data({name: value for name, value in load_data(path).items() if name != "tie"}, path)  # as release 0.2 wrote
+    assert load_checkpoint(path).network.anatomy.tie == 0.004

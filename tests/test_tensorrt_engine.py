@@ -2,6 +2,8 @@
 
 import gc
 import json
+import sys
+from types import SimpleNamespace
 
 import doubles
 import numpy as np
@@ -51,7 +53,6 @@ def test_a_forgotten_engine_is_released(device, plan, binding):
         ("allocate", 1),
         ("allocate", 4),
         ("bind", 3),
-        ("execute", 2),
     ],
 )
 def test_any_failed_call_is_reported_and_leaks_nothing(device, plan, binding, failing):
@@ -60,6 +61,35 @@ def test_any_failed_call_is_reported_and_leaks_nothing(device, plan, binding, fa
         load(plan, binding=binding)
     gc.collect()
     assert device.leaks == []
+
+
+def test_a_plan_that_cannot_be_captured_runs_without_a_graph_and_says_so(device, plan, onnx_file, small_frame, caplog):
+    device.failing = "execute", 2
+    with load(plan, binding="cuda-bindings") as engine:
+        np.testing.assert_allclose(engine(small_frame).sos, load(onnx_file, "cpu")(small_frame).sos, atol=0.01)
+    assert "no CUDA graph" in caplog.text and device.calls["launch"] == 0 and device.leaks == []
+    device.failing = "execute", device.calls["execute"] + 2  # With no graphs, that call is the self-test.
+    with pytest.raises(UsctError, match="went wrong"):
+        load(plan, binding="pycuda")
+
+
+def test_tensorrt_rtx_is_asked_for_its_own_graphs(device, plan, small_frame, monkeypatch):
+    real = pytest.importorskip("tensorrt_rtx")
+    assert (
+        "runtime_config" in real.ICudaEngine.create_execution_context.__doc__ and real.ICudaEngine.create_runtime_config
+    )
+    settings, engines, given = SimpleNamespace(), doubles.tensorrt.ICudaEngine, []
+    plain = engines.create_execution_context
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", doubles.tensorrt)
+    monkeypatch.setattr(doubles.tensorrt, "CudaGraphStrategy", real.CudaGraphStrategy, raising=False)
+    monkeypatch.setattr(engines, "create_runtime_config", lambda self: settings, raising=False)
+    monkeypatch.setattr(engines, "create_execution_context", lambda self, config: given.append(config) or plain(self))
+    beside = plan.with_name("mux.plan.json")
+    beside.write_text(json.dumps(json.loads(beside.read_text()) | {"tensorrt_package": "tensorrt_rtx"}))
+    with load(plan, binding="cuda-bindings") as engine:
+        engine(small_frame)
+    assert given == [settings] and all(hasattr(real.IRuntimeConfig, name) for name in vars(settings))
+    assert settings.cuda_graph_strategy.name == "WHOLE_GRAPH_CAPTURE" and device.calls["launch"] == 0
 
 
 def test_a_failed_frame_never_returns_the_one_before(device, plan, small_frame):

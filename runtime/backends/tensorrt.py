@@ -1,6 +1,9 @@
 """A TensorRT plan, with buffers allocated once and a frame's whole work replayed as one CUDA graph."""
 
+import logging
 import math
+import threading
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,9 @@ from usct_edge.runtime.models import any_manifest
 
 REBUILD = "Build it on this machine with: usct-edge export tensorrt"
 RTX_HINT = ". TensorRT-RTX runs on RTX cards only: for any other GPU, install TensorRT first."
+
+# Loading or freeing a plan can synchronise the whole device, which breaks a capture in any thread, whatever its mode.
+_NO_CAPTURE_MEANWHILE = threading.RLock()
 
 
 def open_plan(path: Path, device: str, binding: str) -> "TensorRtBackend":
@@ -57,13 +63,13 @@ class TensorRtBackend(Backend):
         self.manifest, self.digest = manifest.model, manifest.plan_sha256
         self.name = f"{manifest.tensorrt_package} {trt.__version__} on {here}"
         self.log, self._made_from = logger(trt), (plan, manifest, label, binding)
-        self.runtime = self.engine = self.context = None
+        self.runtime = self.engine = self.settings = self.context = None
         self.buffers: dict[str, tuple[NDArray[np.float32], int]] = {}
         self.views: dict[str, tuple[NDArray[np.float32], int]] = {}  # the parts that a frame of this shape fills
         self.shape: tuple[int, ...] | None = None
         self.cuda = cuda.open_cuda(binding)
         try:
-            with self.cuda.current():
+            with _NO_CAPTURE_MEANWHILE, self.cuda.current():
                 self._prepare(trt, plan, manifest, label)
         except BaseException:
             self.close()
@@ -92,22 +98,27 @@ class TensorRtBackend(Backend):
         return TensorRtBackend(plan, msgspec.structs.replace(described, model=manifest), label, binding)
 
     def close(self) -> None:
-        try:
-            with self.cuda.current():
+        with _NO_CAPTURE_MEANWHILE, closing(self.cuda), self.cuda.current():
+            try:
                 self.cuda.synchronize()
+            finally:
                 # Each of these must go before the one that made it.
                 self.context = None
+                self.settings = None
                 self.engine = None
                 self.runtime = None
-        finally:
-            self.buffers, self.views = {}, {}
-            self.cuda.close()
+                self.buffers, self.views = {}, {}
 
     def _prepare(self, trt: Any, plan: bytes, manifest: PlanManifest[Any], label: str) -> None:
         remedy = REBUILD + (RTX_HINT if manifest.tensorrt_package == "tensorrt_rtx" else "")
         self.runtime = self._checked(trt.Runtime(self.log), "start")
         self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", remedy)
-        self.context = self._checked(self.engine.create_execution_context(), f"set up {label}", "Free some GPU memory.")
+        if manifest.tensorrt_package == "tensorrt_rtx":
+            # It compiles faster kernels as it runs, which a graph of ours would never use, so it makes its own.
+            self.settings = self.engine.create_runtime_config()
+            self.settings.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        self.context = self.engine.create_execution_context(*filter(None, [self.settings]))
+        self._checked(self.context, f"set up {label}", "Free some GPU memory.")
         names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
         inputs = {name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT}
         foreign = {name for name in names if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT}
@@ -138,7 +149,13 @@ class TensorRtBackend(Backend):
         self.views[self.manifest.input_name][0].fill(0)
         self._enqueue()  # TensorRT sets itself up on the first call with a shape, which a graph must not capture.
         self.cuda.synchronize()
-        self.replay, self.shape = self.cuda.record(self._enqueue), shape
+        self.replay, self.shape = self._enqueue, shape
+        if self.settings is None:
+            try:
+                with _NO_CAPTURE_MEANWHILE:
+                    self.replay = self.cuda.record(self._enqueue)
+            except UsctError as error:  # Not every plan can be captured. One that has just run is none the worse.
+                logging.getLogger(__name__).warning("Running with no CUDA graph, and so a little slower. %s", error)
 
     def _enqueue(self) -> None:
         assert self.context is not None

@@ -18,7 +18,8 @@ def message(job: Job) -> bytes:
     # The protocol cannot leave a spacing unknown, so the name says when a millimetre is only a pixel.
     name = job.image.scale.name + ("" if plane.spacing_mm else " (no scale)")
     arrived = time.time() - time.monotonic() + job.arrived
-    image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "lps", arrived, name)
+    # In RAS, as Slicer takes any matrix to be, whatever the message says.
+    image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "ras", arrived, name)
     image.header_version = 2
     image.metadata = {"frame": str(job.number), "weights": job.weights, "unit": job.image.scale.unit}
     return image.pack()

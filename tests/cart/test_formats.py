@@ -145,7 +145,7 @@ def test_an_openigtlink_client_gets_the_image_with_its_true_matrix(tmp_path, bmo
                 service.client(FRAMES[number], pixel_mm=pixel_mm)
                 message = client.wait_for_message(name, timeout=20)
                 np.testing.assert_allclose(message.image[0], bmodes[number], atol=1e-3)
-                matrix = np.diag([*(pixel_mm or (1, 1))[::-1], 1, 1])
+                matrix = np.diag([*np.negative(pixel_mm or (1, 1))[::-1], 1, 1])  # x and z run against R and A
                 np.testing.assert_allclose(message.ijk_to_world_matrix, matrix, atol=1e-5)
                 assert message.metadata["frame"] == str(number)
             assert service.stop() == 0 and not service.errors.read_text()

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 BLOCK = 8  # Pixels that the band filter computes at once: 16 real channels fill a CPU's vector registers.
-TIE = 0.004  # the relative difference of power within which pooling blends
+TIE = 0.05  # The relative difference of power within which pooling blends. Rounding is magnified by its inverse.
 
 
 def real_form(real: Tensor, imaginary: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class ModReLU(nn.Module):
         return (x.unflatten(1, (-1, 2)) * ((size + self.bias).relu() / size.clamp(min=1e-6))[:, :, None]).flatten(1, 2)
 
 
-def max_pool(x: Tensor) -> Tensor:
+def max_pool(x: Tensor, tie: float = TIE) -> Tensor:
     """Of each 2 x 2 pixels, the value of the largest modulus. H and W are even.
 
     Values that all but tie are blended. Rounding would otherwise choose between them, and back ends would disagree.
@@ -52,7 +52,7 @@ def max_pool(x: Tensor) -> Tensor:
     for axis in (3, 4):
         a, b = x.unflatten(axis, (-1, 2)).unbind(axis + 1)
         first, second = (part.square().sum(2, keepdim=True) for part in (a.detach(), b.detach()))
-        x = b + (a - b) * ((first - second) / (TIE * (first + second)).clamp(min=1e-30) + 0.5).clamp(0, 1)
+        x = b + (a - b) * ((first - second) / (tie * (first + second)).clamp(min=1e-30) + 0.5).clamp(0, 1)
     return x.flatten(1, 2)
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.training.a2a.pairs import ComplexConv, ModReLU, max_pool, modulus, padded
+from usct_edge.training.a2a.pairs import TIE, ComplexConv, ModReLU, max_pool, modulus, padded
 
 WIDTHS = 16, 32, 64  # complex channels
 
@@ -22,14 +22,15 @@ def block(inputs: int, outputs: int) -> nn.Module:
 
 
 class Encoder(nn.Module):
-    def __init__(self, apertures: int, block: Block) -> None:
+    def __init__(self, apertures: int, block: Block, tie: float) -> None:
         super().__init__()
+        self.tie = tie
         self.levels = nn.ModuleList(block(*pair) for pair in pairwise((apertures, *WIDTHS)))
 
     def forward(self, x: Tensor) -> list[Tensor]:
         pyramid: list[Tensor] = []
         for level in self.levels:
-            pyramid.append(level(max_pool(pyramid[-1]) if pyramid else x))
+            pyramid.append(level(max_pool(pyramid[-1], self.tie) if pyramid else x))
         return pyramid
 
 
@@ -53,10 +54,10 @@ class PaperA2A(nn.Module):
 
     input_rms = 1.0
 
-    def __init__(self, apertures: int, block: Block = block) -> None:
+    def __init__(self, apertures: int, block: Block = block, tie: float = TIE) -> None:
         super().__init__()
-        self.apertures, self.anatomy, self.decoder = apertures, Encoder(apertures, block), Decoder(apertures, block)
-        self.noise = Encoder(apertures, block)
+        self.apertures, self.anatomy = apertures, Encoder(apertures, block, tie)
+        self.decoder, self.noise = Decoder(apertures, block), Encoder(apertures, block, tie)
         # No loss sets the scale of what the anatomy alone decodes to, so it is matched to the input's after the fit.
         self.level = nn.Buffer(torch.ones(1))
 
