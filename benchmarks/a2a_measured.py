@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 from usct_edge.runtime import open_iq
 from usct_edge.runtime.a2a.figures import side_by_side
 from usct_edge.training.a2a import metrics
-from usct_edge.training.a2a.evaluation import read_regions
+from usct_edge.training.a2a.regions import read_regions
 
 NOISES = {"white, 0 dB": (0, 0), "white, 10 dB": (10, 0), "smoothed, 0 dB": (0, 1), "none": (200, 0)}
 PATCH = 6  # pixels, the standard deviation of the window that levels are compared over

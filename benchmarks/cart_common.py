@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from iq_scenes import scene
 
 from usct_edge.runtime import Client, selftest
 from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.a2a.manifest import A2AManifest
+from usct_edge.runtime.backends.session import open_session
 from usct_edge.runtime.bundled import SAMPLE, model_path
 from usct_edge.runtime.manifest import METADATA_KEY, Tensor, decode
 from usct_edge.runtime.updates.update import Update, sealed
@@ -86,9 +86,7 @@ def variant(number, gain=1.0):
     for tensor in model.graph.initializer:
         if tensor.name in weights:
             tensor.raw_data = weights[tensor.name].tobytes()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = open_session(model.SerializeToString())
     names = [output.name for output in session.get_outputs()]
     return weights, lambda pairs: dict(zip(names, session.run(names, {"iq": pairs}), strict=True))
 

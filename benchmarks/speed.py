@@ -7,10 +7,10 @@ The contestants take turns in short rounds, so that a busy moment on the machine
 
 import argparse
 import os
+import sys
 from collections import defaultdict
 
 import numpy as np
-import onnxruntime
 import torch
 from rivals import InversionNet, compress
 
@@ -55,7 +55,7 @@ def side_by_side(contestants, rounds=10, frames=20):
         for name, (call, pool) in contestants.items():
             seconds[name] += seconds_each(call, pool, frames)
 
-    print(f"{os.cpu_count()} cores, ONNX Runtime {onnxruntime.__version__}, torch {torch.__version__}\n")
+    print(f"{os.cpu_count()} cores, ONNX Runtime {sys.modules['onnxruntime'].__version__}, torch {torch.__version__}\n")
     print("| | p50 (ms) | p99 (ms) | times ours |\n| --- | --- | --- | --- |")
     timings = {name: Timing.of(times) for name, times in seconds.items()}
     ours = next(iter(timings.values()))

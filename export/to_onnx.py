@@ -5,7 +5,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -52,22 +51,16 @@ def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> D
 
 def _graph(reference: TorchBackend, frame: Frame, outputs: list[str], retrace: bool) -> onnx.ModelProto:
     described, criteria = reference.manifest, criteria_of(reference.manifest)
-    traced = partial(
-        trace,
-        example=torch.from_numpy(criteria.as_input(frame)),
-        name=described.input_name,
-        outputs=outputs,
-        free=criteria.free_axes,
-    )
+    how = torch.from_numpy(criteria.as_input(frame)), described.input_name, outputs, criteria.free_axes
     if not described.adaptable:
-        return traced(reference.module)
+        return trace(reference.module, *how)
     # A graph that takes updates keeps every weight under its own name, and so is the same for all weights. The bundled
     # one is reused, as tracing one of free shape takes ten times as long as a fit.
     if retrace or described.kind not in NAMES:
         stand_in = copy.deepcopy(reference.module)
         for number, weights in enumerate(stand_in.parameters()):  # all different, so that none are merged or dropped
             weights.data = torch.rand(weights.shape, generator=torch.Generator().manual_seed(number))
-        model = traced(stand_in)
+        model = trace(stand_in, *how)
     else:
         model = onnx.load(model_path(described.kind, ".onnx"))
     put_weights(model, {key: weights.detach().numpy() for key, weights in reference.module.named_parameters()})

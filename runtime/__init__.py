@@ -1,5 +1,6 @@
 """What a cart needs: frames in, engines, probe health and results out. It never imports PyTorch."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from usct_edge.runtime.mux.health import Health
     from usct_edge.runtime.mux.limits import Limits
     from usct_edge.runtime.service.client import Client
+
+# ONNX Runtime's own builds report to their maker over the network, unless this is set before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Client", "Engine", "FrameError", "Health", "Limits", "Result", "UsctError", "load", "open_iq"]
 _MODULES = "service.client", "engine", "errors", "mux.health", "mux.limits", "engine", "errors", "loading", "a2a.frames"

@@ -106,16 +106,17 @@ OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]
 
 
 def open_arrays(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+    size = path.stat().st_size
     if path.suffix.lower() not in OPENERS:
         raise UsctError(f"{path} is of a type that cannot be read. Save it as one of {', '.join(OPENERS)}.")
-    if path.stat().st_size == 0:
+    if size == 0:
         raise ValueError("it is empty")
     return OPENERS[path.suffix.lower()](path)
 
 
 def is_array_file(path: Path) -> bool:
-    """Hidden files are left out: they are half-written ones, or a desktop's own."""
-    return path.suffix.lower() in OPENERS and not path.name.startswith(".") and not path.is_dir()
+    """Hidden files are left out: they are half-written ones, or a desktop's own. A broken link is not, to be named."""
+    return path.suffix.lower() in OPENERS and not path.name.startswith(".") and (path.is_file() or not path.exists())
 
 
 def describe(arrays: Mapping[str, Array]) -> str:

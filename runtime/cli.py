@@ -1,7 +1,9 @@
 """The `usct-edge` command. Each subcommand's module is imported only when it is run."""
 
 import json
+import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -43,21 +45,30 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         as_json = "--json" in ctx.args
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            if as_json:
+                click.echo(json.dumps({"error": error.format_message()}))
+            raise
         except ModuleNotFoundError as error:
             if error.name not in EXTRAS:
                 raise
             message, status = f"This command needs {error.name}. Run: {install_command(EXTRAS[error.name])}", 2
         except BrokenPipeError:
             raise  # click ends quietly on this one
+        except KeyboardInterrupt:
+            message, status = "Stopped by a signal before the work was done.", 2
         except OSError as error:
             message, status = f"{error}. Check the path, its permissions and the free space.", 2
         except UsctError as error:
             message, status = str(error), 1 if isinstance(error, CheckError) else 2
+        finally:
+            signal.signal(signal.SIGTERM, before)
         click.echo(f"Error: {message}", err=True)
-        if as_json:
-            click.echo(json.dumps({"error": message}))
+        with suppress(OSError):  # Standard output may be what failed.
+            click.echo(json.dumps({"error": message}) + "\n" if as_json else "", nl=False)
         sys.exit(status)
 
 

@@ -47,6 +47,9 @@ class Result(Protocol):
     def image(self, grid: Grid | None = None) -> Image:
         """`grid` is that of the frame."""
 
+    def unprocessed(self, frame: NDArray[Any], grid: Grid | None) -> Image | None:
+        """What its frame looks like with no model, on the same scale, if that looks like anything."""
+
 
 class ElementRow(NamedTuple):
     name: str
@@ -113,9 +116,9 @@ class Engine(ABC):
         """The state of each of the probe's elements."""
         return []
 
-    def unprocessed(self, frame: NDArray[Any], result: Any, grid: Grid | None) -> Image | None:
-        """What the frame looks like with no model, on its result's scale, if it looks like anything."""
-        return None
+    def in_series(self, result: Any, memory: list[Any]) -> Any:
+        """The result as one of a cine. `memory` is a list that starts empty, and is passed with each of its frames."""
+        return result
 
     def typical_frame(self) -> NDArray[Any]:
         """A synthetic frame of the size that the model was made for."""

@@ -64,5 +64,7 @@ class WriteBehind:
 
 def refuse_existing(*paths: Path, overwrite: bool) -> None:
     for path in paths:
+        if path.is_dir():
+            raise UsctError(f"{path} is a folder. Choose another name.")
         if path.exists() and not overwrite:
             raise UsctError(f"{path} already exists. Choose another name, or pass --overwrite.")

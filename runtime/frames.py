@@ -27,9 +27,11 @@ class Frames(Protocol):
 
 
 def input_files(path: Path) -> list[Path]:
-    """A file, or a folder's files in counting order: scan2 comes before scan10."""
+    """A file, or a folder's files in counting order: scan2 comes before scan10. A data set stands for its waveforms."""
     if not path.is_dir():
         return [path]
+    if (path / "data").is_dir() and not any(map(is_array_file, path.iterdir())):
+        path = path / "data"
     files = sorted(filter(is_array_file, path.iterdir()), key=counting_order)
     if not files:
         raise UsctError(f"{path} holds no {', '.join(OPENERS)} file. Name the folder that holds the files themselves.")

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -41,6 +42,17 @@ class Job:
     @property
     def image(self) -> Image:
         return self.result.image(self.grid)
+
+    @property
+    def images(self) -> list[Image]:
+        """With the unprocessed one first, if the model has one."""
+        assert self.frame is not None
+        return list(filter(None, (self.result.unprocessed(self.frame, self.grid), self.image)))
+
+    @property
+    def series(self) -> Hashable:
+        """What the results of one cine, clip or DICOM series have in common."""
+        return self.recording, self.probe, self.grid, self.result.array.shape
 
     @property
     def outcome(self) -> str:

@@ -29,14 +29,16 @@ def load(
     *,
     limits: "Limits | None" = None,
     dynamic_range_db: float | None = None,
+    reference: float | str | None = None,
     binding: str = "auto",
 ) -> Engine:
     """Open an .onnx file, a .plan file or a bundled model by name, and run its self-test.
 
-    `device` is auto, cpu or cuda. `limits` are for MUX-USCT, and `dynamic_range_db` is for A2A. `binding`, for plans,
-    is auto, cuda-bindings or pycuda.
+    `device` is auto, cpu or cuda. `limits` are for MUX-USCT, and `dynamic_range_db` and `reference` are for A2A.
+    `binding`, for plans, is auto, cuda-bindings or pycuda.
     """
-    return engine_on(open_backend(model, device, binding), limits=limits, dynamic_range_db=dynamic_range_db)
+    settings = {"limits": limits, "dynamic_range_db": dynamic_range_db, "reference": reference}
+    return engine_on(open_backend(model, device, binding), **settings)
 
 
 def engine_on(backend: Backend, **settings: Any) -> Engine:

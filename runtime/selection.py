@@ -25,8 +25,8 @@ class Selection:
 
     @classmethod
     def of(cls, source: Path, open: Opener, most: int | None = None) -> "Selection":
-        """At most this many, from all over the source. A data set's folder stands for the waveforms in it."""
-        files, places = input_files(source / "data" if (source / "data").is_dir() else source), []
+        """At most this many, from all over the source."""
+        files, places = input_files(source), []
         for path in (files[n] for n in spread(len(files), most or len(files))):
             with open(path) as frames:
                 places += [(path, index) for index in spread(len(frames), most or len(frames))]

@@ -132,11 +132,11 @@ def sample(engine):
 
 @pytest.fixture(scope="session", params=["edge", "paper"])
 def denoiser_checkpoint(request, cli, tmp_path_factory):
-    """Each preset, fitted to one frame: `edge` in full, and `paper` for a few steps."""
+    """Each preset, fitted to one frame: `edge` in full, and `paper` for 30 steps."""
     folder = tmp_path_factory.mktemp(f"a2a-{request.param}")
     np.save(folder / "iq.npy", scene()[0])
     options = "--preset", request.param, "--probe", "P4", *["--keep-anyway"] * (request.param == "paper")
-    with patch("usct_edge.training.a2a.paper_fit.MOST_STEPS", 4):
+    with patch("usct_edge.training.a2a.paper_fit.MOST_STEPS", 30):
         cli("train", "a2a", "--input", folder / "iq.npy", "--output", folder / "a2a.pt", *options)
     return folder / "a2a.pt"
 

@@ -120,7 +120,7 @@ def test_integers_pairs_and_strided_frames_give_the_same(denoiser):
         (NOISY[None], "one frame at a time"),
         (NOISY * 0, "all zeros"),
         (np.where(np.arange(144) == 7, np.nan, NOISY), "NaN or infinite"),
-        (NOISY.astype(complex) * 1e60, "complex64 cannot hold"),
+        (NOISY.astype(complex) * 1e60, "complex64's range"),
     ],
 )
 def test_what_is_not_sub_aperture_iq_is_refused_with_the_reason(denoiser, frame, reason):
@@ -144,7 +144,9 @@ def test_run_writes_every_format_and_rejects_only_the_bad_frame(cli, denoiser, d
     picture = np.array(Image.open(files["png"]).convert("L"))[TOP:, LEFT:]
     assert picture[140:180, 180:230].mean() > 150 and picture[200:250, 420:500].mean() < 50  # 60 x 30 mm, as 512 x 256
     assert "not 'P9'" in cli(*run, "--overwrite", "--probe", "P9", status=2).output
-    assert "npy, png, npz, mat" in cli(*run, "--overwrite", "--format", "attention", status=2).output
+    assert (
+        "npy, png, dicom, nifti, movie, npz, mat" in cli(*run, "--overwrite", "--format", "attention", status=2).output
+    )
 
 
 def test_overwriting_never_removes_the_input(cli, denoiser_onnx, tmp_path):

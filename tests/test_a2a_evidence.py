@@ -41,6 +41,10 @@ def test_eval_scores_plain_and_denoised_from_the_users_regions(cli, wires, tmp_p
     assert denoised["wire_mm"] == pytest.approx(truth["wire_mm"], rel=0.15) and facts["held_out_gain_db"] > 0
     assert json.loads((tmp_path / "scores.json").read_text()) == facts and (tmp_path / "images.png").exists()
 
+    alone = json.loads(cli("eval", "a2a", "--data", wires, "--frame", 1, "--json").stdout)
+    assert alone["by_frame"] == facts["by_frame"][1:] and (tmp_path / "images.pdf").read_bytes().startswith(b"%PDF")
+    assert plain["gcnr"] == pytest.approx(np.mean([row["plain"]["gcnr"] for row in facts["by_frame"]]), abs=1e-4)
+
     same = "--disc", "signal=14,55,3", "--disc", "noise = 14, 65, 3"
     assert abs(json.loads(cli("eval", "a2a", "--data", wires, *same, "--json").stdout)["scores"]["plain"]["snr_db"]) < 2
     np.savez(tmp_path / "regions.npz", roi_signal=np.ones((9, 9)))
@@ -81,3 +85,11 @@ def test_the_rivals_keep_coherent_tissue_and_smooth_or_dim_noise(monkeypatch):
     for name in ("SRAD", "DIP", "N2S"):
         before, after = (np.log(abs(image)) for image in (noise.mean(0), a2a_rivals.RIVALS[name](noise)))
         assert after.std() < 0.7 * before.std() and abs(after.mean() - before.mean()) < 0.5
+
+
+def test_small_regions_of_one_speckle_do_not_differ_and_a_distant_glint_changes_no_score():
+    image, (z, _) = complex_noise(np.random.default_rng(0), 40, 10), np.indices((40, 10))
+    regions = {"signal": z < 3, "noise": z > 36}
+    before = metrics.scores(image, regions)
+    image[20, 5] = 1000
+    assert before["gcnr"] < 0.25 and metrics.scores(image, regions) == before

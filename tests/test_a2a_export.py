@@ -67,3 +67,10 @@ def test_a_plan_follows_changes_of_shape_up_to_its_largest(cli, denoiser_onnx, t
         with pytest.raises(FrameError, match="larger --largest"):
             engine(scene(shape=(71, 20))[0])
     assert device.leaks == []
+
+
+def test_a_checkpoint_with_one_flipped_bit_is_refused(cli, tmp_path):
+    content = bytearray(model_path("a2a", ".pt").read_bytes())
+    content[200_000] ^= 1
+    (tmp_path / "a.pt").write_bytes(content)
+    assert "damaged" in cli("export", "onnx", tmp_path / "a.pt", "--output", tmp_path / "a.onnx", status=2).output

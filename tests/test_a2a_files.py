@@ -204,3 +204,19 @@ def test_a_file_cut_short_is_refused(tmp_path, name):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(UsctError, match="cannot be read"):
         read(path)
+
+
+@pytest.mark.parametrize("name", ["v5.mat", "v73.mat"])
+def test_a_verasonics_ring_buffer_is_read_in_order_and_a_lost_grid_is_explained(tmp_path, name, caplog):
+    def saved(frames, last, **changes):
+        (tmp_path / name).unlink(missing_ok=True)
+        arrays = workspace() | {"Resource": {"InterBuffer": {"lastFrame": float(last)}}} | changes
+        return read(save(tmp_path / name, IQData=cell(frames.transpose(2, 3, 1, 0)[:, :, None]), **arrays))
+
+    np.testing.assert_array_equal(saved(np.roll(CINE, 1, 0), 1)[0], CINE)
+    np.testing.assert_array_equal(saved(np.concatenate([CINE, 0 * CINE]), len(CINE))[0], CINE)
+    plain, padded = (saved(np.pad(CINE, ((0, 0), (0, 0), (0, rows), (0, 0))), 0)[1] for rows in (0, 4))
+    assert padded.rows_m[:20] == plain.rows_m and padded.columns == plain.columns
+    named = workspace()["PData"] | {"PDelta": {"dX": 0.8, "dY": 0.0, "dZ": 0.5}}
+    assert saved(CINE, 0, PData=named)[1] == plain and not caplog.text
+    assert saved(CINE, 0, Trans={"name": "L7"})[1] is None and "no Trans.frequency" in caplog.text

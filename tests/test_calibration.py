@@ -102,9 +102,7 @@ def test_maps_meet_their_budget_on_other_frames_and_build_a_plan(cli, onnx_file,
 
 @precisions
 def test_iq_meets_its_budget_on_other_frames_and_builds_a_plan(cli, denoiser_onnx, reduced, precision):
-    # One INT8 layer of this barely fitted `paper` uses nearly all the default for nulls, so rounding would decide.
-    marginal = precision == "int8" and load(denoiser_onnx, "cpu").manifest.preset == "paper"
-    model, facts = reduced(denoiser_onnx, precision, *["--worst", 16] * marginal)
+    model, facts = reduced(denoiser_onnx, precision)
     assert any(layer["precision"] == precision for layer in facts["layers"])
     frame = scene(snr_db=12, shape=(75, 90), seed=77)[0] * 1e7
     expected, got = (load(path, "cpu", dynamic_range_db=120)(frame) for path in (denoiser_onnx, model))

@@ -202,4 +202,36 @@ def test_the_report_tells_what_persists_from_what_comes_and_goes(cli, sample, tm
     assert report["transmitters"]["intermittently failed"] == [3]
     assert report["longest_failed_run"] == {"length": 6, "first": 201, "frame": 2}
     assert (tmp_path / "out/health.pdf").read_bytes().startswith(b"%PDF")
-    assert "already exists" in cli("report", tmp_path / "out", status=2).output
+    assert "already exists" in cli("report", tmp_path / "out", "--output", tmp_path / "out/health.pdf", status=2).output
+    assert "no. 201-204 of the rectal probe" in cli("report", tmp_path / "out").output
+    assert (tmp_path / "out/health-2.pdf").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "action"),
+    [
+        ("noise", "above the noise", "interference"),
+        ("wiring", "polarity", "wiring"),
+        ("unplugged", "all zeros", "connected and firing"),
+        ("silent", "body probe's transmitters are silent", "body probe's connector"),
+        ("deaf", "body probe's receivers are deaf", "body probe's connector"),
+    ],
+)
+def test_the_report_blames_no_element_for_a_fault_of_the_whole(cli, sample, tmp_path, fault, reason, action):
+    frames = np.stack([sample[0]] * 3)
+    if fault == "noise":
+        frames[1:] += 0.4 * frames.std() * np.random.default_rng(0).standard_normal(frames.shape[1:], np.float32)
+    elif fault == "wiring":
+        frames[1:, [0, 3], :, :, 70] *= -1
+    else:
+        frames[1:, {"unplugged": [0, 1, 2, 3], "silent": [0, 1], "deaf": [0, 3]}[fault]] = 0
+    np.save(tmp_path / "scan.npy", frames)
+    assert (
+        reason
+        in cli(
+            "run", "--engine", "mux", "--input", tmp_path / "scan.npy", "--output", tmp_path / "out", status=1
+        ).output
+    )
+    report = json.loads(cli("report", tmp_path / "out", "--json").stdout)
+    assert action in report["action"] and list(report["other_rejections"].values()) == [2]
+    assert not any([*report["receivers"].values(), *report["transmitters"].values()])

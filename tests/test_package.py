@@ -21,7 +21,6 @@ PACKAGES = ["runtime", "training", "export", "calibration"]
 WITHOUT_TRAINING = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnxscript"]))
-from usct_edge.runtime import Client
 from usct_edge.runtime.cli import main
 main()
 """
@@ -46,7 +45,6 @@ def test_a_package_imports_only_those_above_it(package):
 def test_help_loads_nothing_heavy():
     script = f"""
 import sys
-from usct_edge.runtime import Client
 from usct_edge.runtime.cli import main
 for command in ([], *([name] for name in {list(COMMANDS)})):
     main([*command, "--help"], standalone_mode=False)

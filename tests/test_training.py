@@ -67,7 +67,7 @@ def test_an_interrupted_run_resumes_exactly(cli, small_data, tmp_path, monkeypat
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "_step", interrupted)
-        cli(*command, tmp_path / "parts.pt", status=1)
+        cli(*command, tmp_path / "parts.pt", status=2)
     assert "with seed=0" in cli(*command, tmp_path / "parts.pt", "--seed", 1, status=2).output
     assert "Resuming from step 7" in cli(*command, tmp_path / "parts.pt").output
     torch.testing.assert_close(weights(tmp_path / "parts.pt"), weights(tmp_path / "whole.pt"), rtol=0, atol=0)

@@ -1,5 +1,7 @@
 """Checkpoints: a preset's name, what it was made for, its weights and their history. Loading one never runs code."""
 
+import pickle
+import zipfile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +57,13 @@ def save_data(content: dict[str, Any], path: Path) -> None:
 
 
 def load_data(path: Path) -> dict[str, Any]:
-    return torch.load(path, map_location="cpu", weights_only=True)
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:  # PyTorch writes checksums, and never reads them.
+            raise ValueError("it is damaged")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ValueError("it holds more than tensors and plain data") from error
 
 
 def load_checkpoint(path: Path, **changes: Any) -> Checkpoint:

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,33 +14,14 @@ from usct_edge.runtime.a2a import checks
 from usct_edge.runtime.a2a.frames import IqFrames, open_iq
 from usct_edge.runtime.a2a.limits import DYNAMIC_RANGE_DB, WIDEST_RANGE_DB
 from usct_edge.runtime.a2a.manifest import A2AManifest
+from usct_edge.runtime.a2a.result import Result
 from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.engine import ElementRow, Engine
 from usct_edge.runtime.errors import FrameError, UsctError
 from usct_edge.runtime.formats import Format
-from usct_edge.runtime.grid import Grid
-from usct_edge.runtime.image import SHADES, Image, Scale
 
 TEST_SHAPE = 4, 45, 59
-GREYS = np.linspace((0, 0, 0), 255, SHADES).round().astype(np.uint8).tobytes()
 SINGLE_PRECISION = 1e-30, 1e36  # peaks whose frames keep their range in complex64
-
-
-@dataclass(frozen=True)
-class Result:
-    iq: NDArray[np.complex64]  # (N, H, W), in the input's scale
-    bmode: NDArray[np.float32]  # (H, W), dB: the compound's envelope, from -dynamic_range_db to 0 at its brightest
-    dynamic_range_db: float
-    health: checks.Health
-    latency_ms: float
-
-    @property
-    def array(self) -> NDArray[np.complex64]:
-        return self.iq
-
-    def image(self, grid: Grid | None = None) -> Image:
-        window = -self.dynamic_range_db, 0
-        return Image(self.bmode, grid, Scale("B-mode", "dB", *window, GREYS, window, 0.01))
 
 
 class A2AEngine(Engine):
@@ -49,15 +29,21 @@ class A2AEngine(Engine):
     own_formats: ClassVar = {
         "npz": Format(".npz", "usct_edge.runtime.a2a.formats:write_npz"),
         "mat": Format(".mat", "usct_edge.runtime.a2a.formats:write_mat"),
+        "mat-cine": Format(".cine.mat", "usct_edge.runtime.a2a.formats:MatCine", is_clip=True),
+        "comparison": Format(".comparison.mp4", "usct_edge.runtime.formats.movie:Comparison", is_clip=True),
         "dicom-cine": Format(".cine.dcm", "usct_edge.runtime.formats.dicom:Cine", is_clip=True),
     }
     sample_axes, frames_are_images = checks.SAMPLE_AXES, True
 
-    def __init__(self, backend: Backend, dynamic_range_db: float = DYNAMIC_RANGE_DB) -> None:
+    def __init__(
+        self, backend: Backend, dynamic_range_db: float = DYNAMIC_RANGE_DB, reference: float | str = "steady"
+    ) -> None:
         super().__init__(backend)
         if not (isinstance(dynamic_range_db, int | float | np.number) and 1 <= dynamic_range_db <= WIDEST_RANGE_DB):
             raise UsctError(f"The dynamic range is {dynamic_range_db!r}. Choose from 1 to {WIDEST_RANGE_DB:g} dB.")
-        self.dynamic_range_db = float(dynamic_range_db)
+        if reference not in ("steady", "peak") and (isinstance(reference, str) or not 0 < reference < np.inf):
+            raise UsctError(f"The reference is {reference!r}. Choose steady, peak, or the magnitude to show as 0 dB.")
+        self.dynamic_range_db, self.reference = float(dynamic_range_db), reference
 
     @staticmethod
     def test_frame(manifest: A2AManifest) -> NDArray[np.float32]:
@@ -65,7 +51,11 @@ class A2AEngine(Engine):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"fitted_for": self.manifest.probe, "dynamic_range_db": self.dynamic_range_db}
+        return {
+            "fitted_for": self.manifest.probe,
+            "dynamic_range_db": self.dynamic_range_db,
+            "reference": self.reference,
+        }
 
     def open_frames(
         self, path: Path, key: str | None = None, axes: str | None = None
@@ -93,10 +83,8 @@ class A2AEngine(Engine):
         states = ["dead" if number in health.dead_apertures else "ok" for number in range(health.apertures)]
         return [ElementRow("sub-apertures", 0, states)]
 
-    def unprocessed(self, frame: NDArray[Any], result: Result, grid: Grid | None) -> Image:
-        envelope = np.hypot(*np.moveaxis(self.prepared(frame).sum(0, np.float32), 2, 0))
-        share = (envelope / abs(result.iq.sum(0)).max()).clip(10 ** (-self.dynamic_range_db / 20))
-        return replace(result.image(grid), values=20 * np.log10(share))
+    def in_series(self, result: Result, memory: list[Any]) -> Result:
+        return result.steadied(memory) if self.reference == "steady" else result
 
     def __call__(self, frame: ArrayLike) -> Result:
         began = time.perf_counter()
@@ -106,10 +94,12 @@ class A2AEngine(Engine):
             raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
         if scale != 1:
             if not SINGLE_PRECISION[0] < scale < SINGLE_PRECISION[1]:
-                raise FrameError(f"The frame peaks at {scale:.1e}, which complex64 cannot hold. Scale it nearer to 1.")
+                raise FrameError(
+                    f"The frame peaks at {scale:.1e}, too near the ends of complex64's range. Scale it nearer to 1."
+                )
             iq = iq * np.float32(scale)
-        bmode = np.maximum(outputs["bmode_db"], np.float32(-self.dynamic_range_db))
-        return Result(iq, bmode, self.dynamic_range_db, health, 1e3 * (time.perf_counter() - began))
+        result = Result(iq, outputs["bmode_db"], self.dynamic_range_db, health, 1e3 * (time.perf_counter() - began))
+        return result if isinstance(self.reference, str) else result.against(self.reference)
 
 
 @cache

@@ -1,7 +1,7 @@
 """Choosing the IQ in a user's file, and reading it one frame at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from usct_edge.runtime.a2a import axes as named
 from usct_edge.runtime.a2a.axes import APERTURE, FRAME, PART, UNUSED, X, Z
 from usct_edge.runtime.a2a.checks import shape_fault
-from usct_edge.runtime.a2a.recordings import CLEAN, PIXEL, Recording, recordings
+from usct_edge.runtime.a2a.recording import PIXEL, Recording
+from usct_edge.runtime.a2a.recordings import CLEAN, recordings
 from usct_edge.runtime.arrays import describe, open_arrays
 from usct_edge.runtime.errors import UsctError, reading
 
@@ -41,13 +42,19 @@ class IqFrames:
             raise UsctError(f"{label}, of shape {recording.shape}, {fault}.")
         with reading(path, "IQ with a pixel grid", "Mend the grid, or if x comes before z, say so with --axes."):
             self.grid = recording.grid(height, width)
+        self.order: Sequence[int] = range(self.count)
+        if recording.newest is not None and (oldest := recording.newest + 1) < self.count:
+            has_wrapped = self._stored(oldest).any()
+            self.order = [*range(oldest, self.count)] * bool(has_wrapped) + [*range(oldest)]
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.order)
 
     def __getitem__(self, index: int) -> NDArray[Any]:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
+        """In the order in which they were acquired."""
+        return self._stored(self.order[index])
+
+    def _stored(self, index: int) -> NDArray[Any]:
         with reading(self.path, "IQ"):
             parts = self.recording.read(tuple({FRAME: index, UNUSED: 0}.get(name, slice(None)) for name in self.axes))
         left = [name for name in self.axes if name not in (FRAME, UNUSED)]

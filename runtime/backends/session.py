@@ -9,6 +9,9 @@ import onnxruntime
 CUDA_PROVIDER = "CUDAExecutionProvider"
 MOST_THREADS = 8  # A frame's operators are too small to gain from more.
 
+if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # too late, if the program imported ONNX Runtime before this package
+    onnxruntime.disable_telemetry_events()
+
 
 def threads() -> int:
     """Left alone, ONNX Runtime counts the host's cores, however few of them this process may use."""

@@ -7,7 +7,7 @@ from usct_edge.runtime.commands import options
 
 @click.command()
 @click.option("--engine", default="mux", help=options.ENGINE_HELP)
-@click.option("--input", "source", type=options.FILE, help="Frames to time on.  [default: a synthetic one]")
+@click.option("--input", "source", type=options.PATH, help="Frames to time on.  [default: a synthetic one]")
 @click.option("--frames", type=click.IntRange(1), default=200, help="How many calls to time.")
 @options.device
 @options.key
@@ -26,17 +26,21 @@ def command(
 ) -> None:
     """Time engine(frame), checks and probe health included, on frames that miss the cache."""
     from dataclasses import asdict
+    from functools import partial
+    from itertools import cycle
 
     from usct_edge.runtime import timing
     from usct_edge.runtime.loading import load
+    from usct_edge.runtime.selection import Selection
 
     with load(engine, device, binding=binding) as loaded:
         if source is None:
             frame = loaded.typical_frame()
             pool = timing.cold_pool(lambda _: frame)
         else:
-            with loaded.open_frames(source, key, axes) as stack:
-                pool = timing.cold_pool(lambda n: stack[n % len(stack)])
+            some = Selection.of(source, partial(loaded.open_frames, key=key, axes=axes), frames)
+            given = cycle(frame for _, frame in some)
+            pool = timing.cold_pool(lambda _: next(given))
         measured = timing.Timing.of(timing.seconds_each(loaded, pool, frames))
     peak_mb, pool_mb = round(timing.peak_memory_bytes() / 1e6), round(sum(frame.nbytes for frame in pool) / 1e6)
     options.report(

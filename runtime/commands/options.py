@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from usct_edge.runtime.a2a.limits import WIDEST_RANGE_DB
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.service import DEFAULT_URL
 
@@ -36,6 +37,10 @@ binding = click.option(
 )
 key = click.option("--key", help="The array to read, where a file holds several that would do.")
 axes = click.option("--axes", help="The order of an IQ array's axes, where it is in doubt, such as z,x,aperture,frame.")
+dynamic_range = click.option(
+    "--dynamic-range", type=Number(1, WIDEST_RANGE_DB), help="Of B-mode, in dB.  [default: 60]"
+)
+pixel_mm = click.option("--pixel-mm", metavar="DZ,DX", help="The spacing of rows and columns, for IQ that has no grid.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of every random draw.")

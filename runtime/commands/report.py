@@ -8,7 +8,7 @@ from usct_edge.runtime.errors import UsctError
 
 @click.command()
 @click.argument("results", type=options.FOLDER)
-@click.option("--output", type=options.FILE, help="A .pdf or .png file.  [default: health.pdf in RESULTS]")
+@click.option("--output", type=options.FILE, help="A .pdf or .png file.  [default: health.pdf in RESULTS, or -2...]")
 @click.option("--probe", help="The probe to report on, where a service saw several.")
 @options.overwrite
 @options.as_json
@@ -18,7 +18,7 @@ def command(results: Path, output: Path | None, probe: str | None, overwrite: bo
     from usct_edge.runtime.mux.history import read_history
     from usct_edge.runtime.mux.history_page import page
 
-    output = output or results / "health.pdf"
+    output = output or (results / "health.pdf" if overwrite else options.unused(str(results / "health"), ".pdf"))
     if output.suffix.lower() not in (".pdf", ".png"):
         raise UsctError(f"{output} ends in neither .pdf nor .png. Rename the --output.")
     refuse_existing(output, overwrite=overwrite)

@@ -12,9 +12,17 @@ from usct_edge.runtime.service import LOOPBACK, PORT
 SLICER_PORT = 18944
 ANY_PORT = click.IntRange(0, 65535)
 FORMATS_HELP = (
-    "With commas between: npy, png, dicom, nifti, movie; attention (maps); npz, mat, dicom-cine (IQ); or none.  "
+    "With commas between: npy, png, dicom, nifti, movie; attention (maps); npz, mat, mat-cine, dicom-cine, "
+    "comparison (IQ); or none.  "
     "[default: npy,png; for a service with no --output, none]"
 )
+
+
+def _reference(context: click.Context, option: click.Parameter, text: str | None) -> float | str | None:
+    try:
+        return text and float(text)
+    except ValueError:
+        return text  # a name, which the engine checks
 
 
 @click.command()
@@ -25,8 +33,13 @@ FORMATS_HELP = (
 @options.device
 @click.option("--probe", help="The probe's name, for the log, the health report and its own weights.")
 @click.option("--limits", type=options.FILE, help="A TOML file of health thresholds, for maps.")
-@click.option("--dynamic-range", type=float, help="Of B-mode, in dB.  [default: 60]")
-@click.option("--pixel-mm", metavar="DZ,DX", help="The spacing of rows and columns, for IQ that has no grid.")
+@options.dynamic_range
+@click.option(
+    "--reference",
+    callback=_reference,
+    help="B-mode's 0 dB: steady through a cine, each peak, or a magnitude.  [default: steady]",
+)
+@options.pixel_mm
 @options.key
 @options.axes
 @click.option("--watch", is_flag=True, help="Go on taking the files that appear in the input folder.")
@@ -61,6 +74,7 @@ def command(
     probe: str | None,
     limits: Path | None,
     dynamic_range: float | None,
+    reference: float | str | None,
     pixel_mm: str | None,
     key: str | None,
     axes: str | None,
@@ -109,7 +123,7 @@ def command(
     serve = serve or not given or any(option is not None for option in (host, port, token_file, tls_cert, tls_key))
     formats = formats or ("none" if serve and output is None else "npy,png")
     output, host = output or options.unused("out"), LOOPBACK if host is None else host
-    settings = {"limits": limits and read_limits(limits), "dynamic_range_db": dynamic_range}
+    settings = {"limits": limits and read_limits(limits), "dynamic_range_db": dynamic_range, "reference": reference}
     with ExitStack() as opened:
         # Whatever can refuse to start does so before earlier results are touched.
         loaded = opened.enter_context(load(engine, device, binding=binding, **settings))  # type: ignore[arg-type]
@@ -120,7 +134,7 @@ def command(
             raise UsctError("--pixel-mm is for IQ. A map's spacing is its model's, so leave it out.")
         probe = checked_name(probe) or loaded.settings.get("fitted_for")
         labels = Labels(probe, read_spacing(pixel_mm) if pixel_mm else None)
-        files = given.files(loaded, output) if given else []
+        files = given.files(loaded, output, opened) if given else []
         access = viewers = None
         if serve:
             access = Access.open(host, PORT if port is None else port, read_token(token_file), tls_cert, tls_key)
@@ -130,6 +144,8 @@ def command(
 
             viewers = opened.enter_context(listening(LOOPBACK, igtl, "--igtl"))
         keeper = Keeper(loaded, probe, store or (default_folder() if serve else None))
+        if store and not serve:
+            keeper.require_stored(probe)
         results.clear(output, overwrite, files)
 
         can_wait = bool(given and given.can_wait)
@@ -154,11 +170,13 @@ def command(
         {
             "frames": pipeline.taken,
             **counts,
+            "stopped": signalled,
             "failed_writes": writer.unsaved,
             "output": output,
             "backend": loaded.backend.name,
         },
-        f"{counts['ok']} ok, {counts['degraded']} from a degraded probe, {counts['rejected']} rejected"
+        "Stopped. " * signalled
+        + f"{counts['ok']} ok, {counts['degraded']} from a degraded probe, {counts['rejected']} rejected"
         + f", {counts['dropped']} dropped" * (not can_wait)
         + f", {writer.unsaved} failed writes" * bool(writer.unsaved)
         + f", with {loaded.backend.name}. See {output / LOG}",

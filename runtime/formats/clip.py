@@ -1,6 +1,5 @@
 """What a format that holds many frames offers."""
 
-from collections.abc import Hashable
 from typing import IO, Protocol
 
 from usct_edge.runtime.job import Job
@@ -15,8 +14,3 @@ class Clip(Protocol):
         """Returns whether there is room for another."""
 
     def finish(self) -> None: ...
-
-
-def likeness(job: Job) -> Hashable:
-    """What the frames of one clip, or of one DICOM series, have in common."""
-    return job.recording, job.probe, job.image.grid, job.image.values.shape

@@ -13,7 +13,6 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds as decimal
 
-from usct_edge.runtime.formats.clip import likeness
 from usct_edge.runtime.image import Plane, Scale
 from usct_edge.runtime.job import Job
 
@@ -88,7 +87,7 @@ def _described(job: Job, plane: Plane) -> Dataset:
         **dict.fromkeys(UNKNOWN),
         SpecificCharacterSet="ISO_IR 192",
         StudyInstanceUID=f"2.25.{job.run.int}",
-        SeriesInstanceUID=f"2.25.{uuid.uuid5(job.run, repr(likeness(job))).int}",
+        SeriesInstanceUID=f"2.25.{uuid.uuid5(job.run, repr(job.series)).int}",
         SOPInstanceUID=uid.generate_uid(None),
         InstanceCreationDate=f"{now:%Y%m%d}",
         InstanceCreationTime=f"{now:%H%M%S}",

@@ -5,6 +5,7 @@ from typing import IO
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from usct_edge.runtime.formats.picture import drawn
 from usct_edge.runtime.job import Job
@@ -18,12 +19,14 @@ class Movie:
     def __init__(self, stream: IO[bytes], first: Job) -> None:
         self.container, self.start_s, self.count, self.tick = av.open(stream, "w", "mp4"), _time_s(first), 0, -1
         self.video = self.container.add_stream("libx264", UNKNOWN_RATE_HZ, {"crf": "16", "preset": "ultrafast"})
-        self.video.width, self.video.height = (side - side % 2 for side in drawn(first.image).size)
+        self.video.width, self.video.height = (side - side % 2 for side in self.picture(first).shape[1::-1])
         self.video.pix_fmt, self.video.codec_context.time_base = "yuv420p", TICK_S  # which every player takes
 
+    def picture(self, job: Job) -> NDArray[np.uint8]:
+        return np.asarray(drawn(job.image).convert("RGB"))
+
     def add(self, job: Job) -> bool:
-        picture = drawn(job.image).crop((0, 0, self.video.width, self.video.height)).convert("RGB")
-        frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
+        frame = av.VideoFrame.from_ndarray(self.picture(job)[: self.video.height, : self.video.width], "rgb24")
         self.tick, self.count = max(self.tick + 1, round((_time_s(job) - self.start_s) / TICK_S)), self.count + 1
         frame.pts, frame.time_base = self.tick, TICK_S
         self.container.mux(self.video.encode(frame))
@@ -32,6 +35,11 @@ class Movie:
     def finish(self) -> None:
         with self.container:
             self.container.mux(self.video.encode())
+
+
+class Comparison(Movie):
+    def picture(self, job: Job) -> NDArray[np.uint8]:
+        return np.hstack([np.asarray(drawn(image).convert("RGB")) for image in job.images])
 
 
 def _time_s(job: Job) -> float:

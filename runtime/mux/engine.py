@@ -39,7 +39,10 @@ class Result:
         return self.sos
 
     def image(self, grid: Grid | None = None) -> Image:
-        return map_image(self.sos, self.geometry)
+        return map_image(self.sos, self.geometry, self.health.verdict)
+
+    def unprocessed(self, frame: NDArray[Any], grid: Grid | None) -> None:
+        return None
 
 
 class MuxEngine(Engine):

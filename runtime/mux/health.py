@@ -138,6 +138,9 @@ def _unusable(
         return Fault("no pulse stands out from the noise", "check that the probes are connected and firing")
     shares = ("transmitters", transmitters, limits.live_transmitters), ("receivers", receivers, limits.live_receivers)
     for probe, name in enumerate(geometry.probes):
+        if not transmitters.live[probe].any():  # Its own direct wave is missing, which either side can cause.
+            side = "receivers are deaf" if across_db[probe].max() > HEARD_DB else "transmitters are silent"
+            return Fault(f"all the {name} probe's {side}", f"check the {name} probe's connector and cable")
         for kind, elements, least in shares:
             live = elements.live[probe]
             if live.mean() < least - 1e-9:

@@ -33,6 +33,8 @@ class History:
     verdicts: Counter[str]
     shares: dict[str, NDArray[np.float64]]  # by kind: (state, probe, element), the share of frames in each state
     longest_run: dict[str, int]  # of failed receivers in any one frame: its length, first element and frame
+    remedies: Counter[str]  # of the rejected frames that say nothing of single elements
+    span: list[str]  # when the first and last live frames arrived
 
     def faults(self, kind: str) -> dict[str, list[int]]:
         """Each element is listed once, under the worst that it shows."""
@@ -49,6 +51,8 @@ class History:
 
     @property
     def action(self) -> str:
+        if 2 * self.remedies.total() >= self.verdicts.total():
+            return self.remedies.most_common(1)[0][0]
         found = {name for kind in KINDS for name, members in self.faults(kind).items() if members}
         if "persistently failed" in found:
             return health.TAKE_OUT
@@ -58,26 +62,38 @@ class History:
             return f"{health.RE_GEL}; if the same elements stay weak, have the probe inspected"
         if found:
             return health.RE_GEL
-        return "none" if self.verdicts["ok"] == self.verdicts.total() else "see each frame's action in frames.jsonl"
+        if self.remedies:
+            return self.remedies.most_common(1)[0][0]
+        return health.CHECK_NOISE if self.verdicts["degraded"] else "none"
 
     def as_json(self) -> dict[str, Any]:
-        facts = {"probe": self.settings.probe, "frames": dict(self.verdicts), "action": self.action}
+        facts: dict[str, Any] = {"probe": self.settings.probe, "frames": dict(self.verdicts), "action": self.action}
+        facts |= {"other_rejections": dict(self.remedies), "span": self.span}
         return facts | {"longest_failed_run": self.longest_run} | {kind: self.faults(kind) for kind in KINDS}
 
     def lines(self) -> list[str]:
         length, first, frame = self.longest_run.values()
         run = f"{length} long, from receiver {first}, in frame {frame}" if length else "none"
         return [
-            f"Frames: {', '.join(f'{count} {verdict}' for verdict, count in self.verdicts.items())}",
+            f"Frames: {', '.join(f'{count} {verdict}' for verdict, count in self.verdicts.items())}"
+            + (f", from {self.span[0][:19]} to {self.span[1][:19]} UTC".replace("T", " ", 2) if self.span else ""),
+            *(f"{count} rejected, and not drawn: {remedy}" for remedy, count in self.remedies.most_common(2)),
             f"Longest run of failed receivers: {run}",
             *(
-                f"{kind.capitalize()} {name}: {_ranges(members)}"
+                f"{kind.capitalize()} {name}: {self._by_probe(kind, members)}"
                 for kind in KINDS
                 for name, members in self.faults(kind).items()
                 if members
             ),
             f"Action: {self.action}",
         ]
+
+    def _by_probe(self, kind: str, members: list[int]) -> str:
+        each = self.shares[kind].shape[2]
+        own = {
+            name: [n for n in members if n // each == probe] for probe, name in enumerate(self.settings.geometry.probes)
+        }
+        return "; ".join(f"no. {_ranges(numbers)} of the {name} probe" for name, numbers in own.items() if numbers)
 
 
 def read_history(folder: Path, probe: str | None = None) -> History:
@@ -92,15 +108,18 @@ def read_history(folder: Path, probe: str | None = None) -> History:
     _, sources, _, receivers = settings.geometry.frame_shape
     counts = {kind: np.zeros((len(health.STATES), 2 * n)) for kind, n in zip(KINDS, (sources, receivers), strict=True)}
     verdicts, judged = Counter({"ok": 0, "degraded": 0, "rejected": 0}), 0
-    longest = {"length": 0, "first": 0, "frame": 0}
+    longest, remedies, span = {"length": 0, "first": 0, "frame": 0}, Counter[str](), list[str]()
     with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
         for line in read_log(folder / LOG):
             if line["status"] == "dropped" or (line["probe"] or None) != settings.probe:
                 continue
             found = line["health"]
+            if "arrived" in line:
+                span = [(span or [line["arrived"]])[0], line["arrived"]]
             verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
-            # A frame rejected for anything but its probe's condition says nothing of the elements.
-            if line["status"] != "ok" and (found or {}).get("action") not in (health.TAKE_OUT, health.CHECK_NOISE):
+            # Elements are judged against each other, which noise on all of them, or a silent probe, makes meaningless.
+            if line["status"] != "ok" and (found or {}).get("action") != health.TAKE_OUT:
+                remedies[_remedy(line)] += 1
                 continue
             judged += 1
             for kind in KINDS:
@@ -111,11 +130,17 @@ def read_history(folder: Path, probe: str | None = None) -> History:
             )
             if length > longest["length"]:
                 longest = {"length": length, "first": first, "frame": line["frame"]}
-    if not judged:
-        raise UsctError(f"{folder / LOG} has no frame that shows the probe's health. Its lines give the reasons.")
+    if not verdicts.total():
+        raise UsctError(f"{folder / LOG} has no frame yet. Send some first.")
     for table in counts.values():
         table[health.OK] = judged - table.sum(0)
-    return History(settings, verdicts, {kind: t.reshape(len(t), 2, -1) / judged for kind, t in counts.items()}, longest)
+    shares = {kind: table.reshape(len(table), 2, -1) / max(judged, 1) for kind, table in counts.items()}
+    return History(settings, verdicts, shares, longest, remedies, span)
+
+
+def _remedy(line: dict[str, Any]) -> str:
+    """A reason ends in its remedy, and what comes before differs from frame to frame."""
+    return (line["health"] or {}).get("action") or line["reason"].rstrip(".").rpartition(". ")[2]
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -18,8 +18,10 @@ def page(history: History) -> Figure:
     figure = Figure((8.27, 11.69))
     title = textwrap.shorten(f"Probe health: {_printable(settings.probe)}", 55) if settings.probe else "Probe health"
     figure.text(0.1, 0.96, title, size=16, weight="bold", va="top", parse_math=False)
-    text = "\n".join(textwrap.fill(line, 98, subsequent_indent="    ", max_lines=2) for line in history.lines())
-    figure.text(0.1, 0.925, text, size=9, va="top", linespacing=1.35)
+    text = "\n".join(
+        textwrap.fill(_printable(line), 98, subsequent_indent="    ", max_lines=2) for line in history.lines()
+    )
+    figure.text(0.1, 0.925, text, size=9, va="top", linespacing=1.35, parse_math=False)
     grid = figure.subplots(4, gridspec_kw={"left": 0.1, "right": 0.94, "top": 0.63, "bottom": 0.12, "hspace": 0.6})
     for axes, (kind, probe) in zip(grid, ((kind, probe) for probe in (0, 1) for kind in KINDS), strict=True):
         shares = 100 * history.shares[kind][:, probe]

@@ -22,8 +22,9 @@ def palette() -> NDArray[np.uint8]:
     return np.vstack([np.transpose(shades), BONE_COLOUR]).round().astype(np.uint8)
 
 
-def map_image(sos: NDArray[np.float32], geometry: Geometry) -> Image:
-    return Image(sos, *_grid_and_scale(geometry), f"{geometry.top_probe} probe", sharp=True)
+def map_image(sos: NDArray[np.float32], geometry: Geometry, verdict: str) -> Image:
+    title = f"{geometry.top_probe} probe" + ("" if verdict == "ok" else f" ({verdict} frame)")
+    return Image(sos, *_grid_and_scale(geometry), title, sharp=True)
 
 
 @lru_cache(maxsize=4)

@@ -22,10 +22,14 @@ def read_token(path: Path | None) -> str | None:
     else:
         with reading(path, "a token", "Save it as UTF-8."):
             token = path.read_text(encoding="utf-8-sig").strip()
-    if len(token) < SHORTEST_TOKEN or not all("!" <= character <= "~" for character in token):
+    return checked_token(token, str(path or TOKEN_VARIABLE))
+
+
+def checked_token(text: str, origin: str) -> str:
+    if len(token := text.strip()) < SHORTEST_TOKEN or not all("!" <= character <= "~" for character in token):
         raise UsctError(
-            f"A token is one word of at least {SHORTEST_TOKEN} ASCII characters, unlike that in "
-            f"{path or TOKEN_VARIABLE}. Make one with: {MAKE_TOKEN}"
+            f"A token is one word of at least {SHORTEST_TOKEN} ASCII characters, unlike that in {origin}. "
+            f"Make one with: {MAKE_TOKEN}"
         )
     return token
 
@@ -65,7 +69,9 @@ class Access:
         tls = None
         if certificate is not None:
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            with reading(certificate, "a certificate", "Pass it and its --tls-key as PEM files with no password."):
+            with reading(
+                certificate, f"a certificate with its key in {key or certificate}", "Both are PEM, with no password."
+            ):
                 tls.load_cert_chain(certificate, key, password="")
         elif key is not None:
             raise UsctError("--tls-key needs its certificate. Pass --tls-cert too.")

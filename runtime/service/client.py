@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from usct_edge.runtime import npy
 from usct_edge.runtime.errors import CheckError, FrameError, UsctError, reading
 from usct_edge.runtime.service import DEFAULT_URL, RESULT_HEADER
+from usct_edge.runtime.service.access import checked_token
 
 TIMEOUT_S = 60
 
@@ -35,7 +36,8 @@ class Client:
             self.url, self.address = url, urlsplit(url)
             if self.address.scheme not in ("http", "https") or not self.address.hostname or self.address.port == 0:
                 raise ValueError("it starts with neither http:// nor https://")
-        self.headers, self.tls = {"Authorization": f"Bearer {token}"} if token else {}, None
+        self.headers = {"Authorization": f"Bearer {checked_token(token, 'the call')}"} if token else {}
+        self.tls = None
         if self.address.scheme == "https":
             with reading(Path(certificate or ""), "a certificate", "Pass a PEM file."):
                 self.tls = ssl.create_default_context(cafile=certificate)
@@ -93,7 +95,8 @@ class Client:
             raise UsctError(f"{self.url} is not trusted: {error.verify_message}. Pass its certificate.") from error
         except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
             raise Unreachable(
-                f"No usct-edge service answers at {self.url} ({error}). Start `usct-edge run`, or check the address."
+                f"No usct-edge service answers at {self.url} ({error}). Start `usct-edge run`, or check the address "
+                "and whether it is https."
             ) from error
 
 

@@ -70,7 +70,9 @@ class Intake:
             if self.in_hand > MOST_IN_HAND:
                 job.drop(f"The limit is {MOST_IN_HAND} frames at once. Wait for a result before sending more.")
                 return 429
-            job.frame = npy.array_in(await _received(request))
+            frame = npy.array_in(await _received(request))
+            is_one = len(frame) == 1 and self.pipeline.keeper.engine.is_stack(frame.shape, frame.dtype)
+            job.frame = frame[0] if is_one else frame
             labels.label(job)
         except UsctError as error:
             job.reject(error)

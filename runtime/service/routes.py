@@ -69,7 +69,7 @@ class _Routes:
         if request.query.get("image") != "0":
             with suppress(asyncio.TimeoutError):
                 job = await asyncio.wait_for(self.monitor.other_than(has), LONGEST_VIEW_WAIT_S)
-                shown = await asyncio.to_thread(view, self.keeper.engine, job)
+                shown = await asyncio.to_thread(view, job)
         judged = self.monitor.judged
         rows = self.keeper.engine.elements(judged.health) if judged and judged.health else []
         return as_json({"view": shown, "elements": [row._asdict() for row in rows], **self.monitor.status()})

@@ -5,32 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.image import Image
 from usct_edge.runtime.job import Job
 
 MOST_PIXELS = 1024  # each way; a screen shows no more
 
 
-def view(engine: Engine, job: Job) -> dict[str, Any]:
-    assert job.frame is not None
-    image, raw = job.image, engine.unprocessed(job.frame, job.result, job.grid)
-    panels = [_panel("Raw", raw), _panel("Denoised", image)] if raw else [_panel(image.title, image)]
+def view(job: Job) -> dict[str, Any]:
     return {
         "line": job.line(),
-        "scale": image.scale._asdict(),
-        "panels": panels,
+        "scale": job.image.scale._asdict(),
+        "panels": list(map(_panel, job.images)),
         "age_s": time.monotonic() - job.arrived,
     }
 
 
-def _panel(title: str, image: Image) -> dict[str, Any]:
+def _panel(image: Image) -> dict[str, Any]:
     values, spacing_mm, origin_mm = image.plane()
     every, step = [-(-size // MOST_PIXELS) for size in values.shape], image.scale.step
     zero = image.scale.reach[0]
     values = values[:: every[0], :: every[1]]
     return {
-        "title": title,
+        "title": image.title,
         "shape": values.shape,
         "unit": "mm" if spacing_mm else "pixels",
         "spacing": np.multiply(spacing_mm or 1, every).tolist(),

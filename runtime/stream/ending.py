@@ -2,20 +2,26 @@
 
 import signal
 import threading
-from queue import SimpleQueue
+import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
-SIGNALS = signal.SIGINT, signal.SIGTERM
+SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+SAME_REQUEST_S = 1.0  # `timeout` and some supervisors signal a process, and then its group
 
 
 class Ending:
-    """Inside it, the first SIGINT or SIGTERM ends the run in good order, and a second ends it at once."""
+    """Inside it, the first of the SIGNALS ends the run in good order, and a later one ends it at once."""
 
     def __init__(self) -> None:
         self.stopping = threading.Event()  # for sources to watch
+        self._first_at = 0.0
         self._causes: SimpleQueue[bool] = SimpleQueue()  # the one queue that a signal handler may safely use
 
     def __enter__(self) -> "Ending":
-        self._before = {number: signal.signal(number, self._signalled) for number in SIGNALS}
+        # nohup asks for SIGHUP to be ignored.
+        heeded = (number for number in SIGNALS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN)
+        self._before = {number: signal.signal(number, self._signalled) for number in heeded}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -27,10 +33,16 @@ class Ending:
 
     def wait(self) -> bool:
         """Returns whether it was a signal."""
-        signalled = self._causes.get()
-        self.stopping.set()
-        return signalled
+        while True:
+            # A signal that reaches another thread does not wake this one, which alone can run its handler.
+            with suppress(Empty):
+                signalled = self._causes.get(timeout=0.1)
+                self.stopping.set()
+                return signalled
 
     def _signalled(self, number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+        self._first_at = self._first_at or time.monotonic()
+        if time.monotonic() > self._first_at + SAME_REQUEST_S:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         self._causes.put(True)

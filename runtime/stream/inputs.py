@@ -1,6 +1,7 @@
 """What `--input` and its options come to."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
@@ -9,7 +10,7 @@ from threading import Event
 
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.frames import input_files
+from usct_edge.runtime.frames import Frames, input_files
 from usct_edge.runtime.job import Job
 from usct_edge.runtime.stream import sources
 from usct_edge.runtime.stream.watching import finished_files
@@ -25,6 +26,7 @@ class Input:
     replay_hz: float | None = None
     rate_hz: float | None = None
     loop: bool = False
+    _only: Frames | None = None  # a single file, which is opened once
 
     @property
     def is_stream(self) -> bool:
@@ -39,7 +41,7 @@ class Input:
     def is_timed(self) -> bool:
         return bool(self.live or self.replay_hz or self.rate_hz)
 
-    def files(self, engine: Engine, output: Path) -> list[Path]:
+    def files(self, engine: Engine, output: Path, opened: ExitStack) -> list[Path]:
         """Those that are known now. A run that can read nothing does not start, and so leaves earlier results alone."""
         if self.loop and (self.is_stream or self.watch or not self.replay_hz):
             raise UsctError("--loop replays files again and again. Pass them as --input, with --replay and a rate.")
@@ -55,12 +57,15 @@ class Input:
             raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
         files = [] if self.watch else input_files(self.path)
         if files == [self.path]:
-            with engine.open_frames(self.path, self.key, self.axes):
-                pass
+            self._only = opened.enter_context(engine.open_frames(self.path, self.key, self.axes))
+            if len(self._only) == 1:
+                self._only[0]
         return files
 
     def jobs(self, engine: Engine, files: list[Path], stopping: Event, expect: Callable[[int], None]) -> Iterator[Job]:
-        opener = partial(engine.open_frames, key=self.key, axes=self.axes)
+        def opener(path: Path) -> AbstractContextManager[Frames]:
+            return nullcontext(self._only) if self._only else engine.open_frames(path, self.key, self.axes)
+
         read = partial(sources.from_file, open=opener, expect=expect)
         if self.is_stream:
             jobs = sources.from_stream(sources.standard_input(), engine)

@@ -1,5 +1,6 @@
 """What the user says of frames that do not say it themselves."""
 
+import logging
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +12,7 @@ from usct_edge.runtime.job import Job
 SPACING_MM = 1e-3, 10.0
 
 _grid = lru_cache(maxsize=4)(Grid.even)
+_warn_once = lru_cache(logging.getLogger(__name__).warning)
 
 
 def read_spacing(text: str) -> tuple[float, float]:
@@ -32,4 +34,6 @@ class Labels:
         job.probe = self.probe
         if self.pixel_mm and job.grid is None and job.frame is not None and job.frame.ndim > 2:
             job.grid = _grid(job.frame.shape[1:3], self.pixel_mm)
+        elif self.pixel_mm and job.grid is not None:
+            _warn_once("--pixel-mm is not used for files that have a grid of their own.")
         return job

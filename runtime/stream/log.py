@@ -1,6 +1,7 @@
 """A run's logs, of one JSON object a line."""
 
 import json
+import os
 from collections import deque
 from collections.abc import Iterator
 from io import FileIO
@@ -23,7 +24,7 @@ class Log:
     """It holds whole lines only. Those that a full disk refuses are written with the next."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.held, self.length = path, deque[bytes](maxlen=MOST_HELD), 0
+        self.path, self.held = path, deque[bytes](maxlen=MOST_HELD)
         self.file: FileIO | None = None
 
     def append(self, line: dict[str, Any]) -> None:
@@ -31,13 +32,19 @@ class Log:
         self.flush()
 
     def flush(self) -> None:
-        self.file = self.file or FileIO(self.path, "w")
+        if self.file is not None and not os.fstat(self.file.fileno()).st_nlink:
+            self.file.close()
+            self.file = None
+            raise OSError(f"{self.path.name} was deleted, and will be started again")
+        if self.file is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.file = FileIO(self.path, "w")
         while self.held:
-            self.file.seek(self.length)
+            length = self.file.seek(0, os.SEEK_END)
             if self.file.write(self.held[0]) < len(self.held[0]):
-                self.file.truncate(self.length)
+                self.file.truncate(length)
                 raise OSError("No space left on device")
-            self.length += len(self.held.popleft())
+            self.held.popleft()
 
     def close(self) -> None:
         try:

@@ -7,9 +7,10 @@ room. A live one takes the place of the oldest that is still waiting, which goes
 import threading
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from queue import Queue
+from typing import Any
 
 from usct_edge.runtime.errors import FrameError, UsctError
 from usct_edge.runtime.job import Job
@@ -37,6 +38,9 @@ class Pipeline:
         self._write, self._closed, self._entering = write, False, 0
         self._inbox, self._changed = deque[Job](), threading.Condition()
         self._outbox: Queue[Job | None] = Queue(DEPTH)
+        self._series: Hashable = None
+        self._memory: list[Any] = []
+        self._in_engine = False
         self._readers: list[threading.Thread] = []
 
     def __enter__(self) -> "Pipeline":
@@ -75,7 +79,7 @@ class Pipeline:
             self._inbox.append(job)
             if job.status != "waiting":
                 job.settled.set_result(None)
-            for overtaken in self._waiting(live=True)[:-DEPTH]:
+            for overtaken in self._waiting(live=True)[: -DEPTH - (not self._in_engine)]:
                 overtaken.drop("A newer frame arrived while the engine was busy.").settled.set_result(None)
             self._changed.notify_all()
 
@@ -99,6 +103,7 @@ class Pipeline:
         with self._changed:
             self._changed.wait_for(lambda: self._inbox or (self._closed and not self._entering))
             self._changed.notify_all()
+            self._in_engine = True
             return self._inbox.popleft() if self._inbox else None
 
     def _infer_all(self) -> None:
@@ -113,6 +118,7 @@ class Pipeline:
             self.counts[job.outcome] += 1
             for watch in self.watchers:
                 watch(job)
+            self._in_engine = False
             if not job.settled.done():
                 job.settled.set_result(None)
             self._outbox.put(job)
@@ -131,6 +137,10 @@ class Pipeline:
             self.keeper.engine.self_test()
             job.reject(FrameError(f"The engine failed on this frame, and still passes its self-test: {error!r:.300}"))
         else:
+            if job.recording or job.time_s is not None:  # Otherwise, files of one frame are strangers to each other.
+                if job.series != self._series:
+                    self._series, self._memory = job.series, []
+                job.result = engine.in_series(job.result, self._memory)
             self.keeper.remember(job)
 
     def _write_all(self) -> None:

@@ -13,7 +13,7 @@ from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import PARTIAL, WriteBehind, write_whole, written
 from usct_edge.runtime.formats import Format
-from usct_edge.runtime.formats.clip import Clip, likeness
+from usct_edge.runtime.formats.clip import Clip
 from usct_edge.runtime.job import Job
 from usct_edge.runtime.manifest import FORMAT_VERSION
 from usct_edge.runtime.models import MODELS, part
@@ -98,7 +98,7 @@ class ResultWriter:
         return self.folder / f"{stem}_{job.number:06}{kind.ending}"
 
     def _add_to_clip(self, name: str, job: Job) -> None:
-        if name in self._clips and self._clips[name].likeness != likeness(job):
+        if name in self._clips and self._clips[name].series != job.series:
             self._finish_clip(name)
         # It is out of `_clips` while it is written to, so that one that fails is given up.
         clip = self._clips.pop(name, None) or _OpenClip(self._path(job, self.formats[name]), self.formats[name], job)
@@ -126,7 +126,7 @@ class ResultWriter:
 
 class _OpenClip:
     def __init__(self, path: Path, kind: Format, first: Job) -> None:
-        self.path, self.likeness, self.count = path, likeness(first), 0
+        self.path, self.series, self.count = path, first.series, 0
         self.first = self.last = first.number
         with ExitStack() as file:
             self.clip: Clip = kind.load()(file.enter_context(written(path)), first)

@@ -32,13 +32,18 @@ def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda f
                 try:
                     job.frame = frames[index]
                 except UsctError as error:
-                    job.reject(error)
+                    job.reject(_without_folder(error, path))
                 else:
                     if job.frame.flags.c_contiguous:  # A mapped frame is read now, and not while the engine waits.
                         job.frame.reshape(-1)[:: mmap.PAGESIZE // job.frame.itemsize or 1].copy()
                 yield job
     except UsctError as error:
-        yield Job(path.name, None).reject(error)
+        yield Job(path.name, None).reject(_without_folder(error, path))
+
+
+def _without_folder(error: UsctError, path: Path) -> UsctError:
+    """A log says the same wherever its input lay."""
+    return UsctError(str(error).replace(str(path), path.name))
 
 
 def standard_input() -> io.BufferedReader:
@@ -56,6 +61,8 @@ def standard_input() -> io.BufferedReader:
 def from_stream(stream: io.BufferedReader, engine: Engine) -> Iterator[Job]:
     """One .npy after another, each a frame or a stack of them. Nothing can be found past one that is damaged."""
     numbers = count()
+    if not stream.peek(1):
+        raise UsctError("Standard input ended with no frame. Check the program that should be sending them.")
     try:
         while stream.peek(1):
             header = npy.frame_header(stream)
@@ -68,7 +75,7 @@ def from_stream(stream: io.BufferedReader, engine: Engine) -> Iterator[Job]:
                     npy.read_values(stream, header._replace(shape=header.shape[1:])) for _ in range(header.shape[0])
                 )
             for frame in frames:
-                yield Job(STANDARD_INPUT, next(numbers), frame)
+                yield Job(STANDARD_INPUT, next(numbers), frame, recording=STANDARD_INPUT)
     except FrameError as error:
         yield Job(STANDARD_INPUT, next(numbers)).reject(FrameError(f"{error} The rest of the stream was not read."))
 

@@ -1,11 +1,13 @@
 """The files that appear in a folder, each once whoever is writing it has finished."""
 
+import logging
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from threading import Event
 
@@ -25,19 +27,28 @@ def finished_files(folder: Path, open: Opener, stopping: Event) -> Iterator[Path
     """Those that are there already come first. A file that changes afterwards is taken again."""
     taken: dict[str, Stamp] = {}
     seen: dict[tuple[str, Stamp], float] = {}  # since when
-    pause_s = 0.0
+    pause_s, warn = 0.0, lru_cache(maxsize=1)(logging.getLogger(__name__).warning)  # never the same twice running
     while not stopping.wait(pause_s):
-        began, stamps = time.monotonic(), _stamps(folder)
-        pause_s = max(LOOK_EVERY_S, 10 * (time.monotonic() - began))  # A crowded folder gets a tenth of a core.
+        began, pause_s = time.monotonic(), LOOK_EVERY_S
+        try:
+            stamps = _stamps(folder)
+        except OSError as error:
+            warn(f"The watched folder cannot be read, and is being waited for: {error}")
+            continue
+        pause_s = max(pause_s, 10 * (time.monotonic() - began))  # A crowded folder gets a tenth of a core.
+        for name, stamp in seen:
+            if name not in taken and name in stamps and stamps[name][0] != stamp[0]:
+                warn(f"{name} was replaced before it could be taken. Give each file a name of its own.")
         taken = {name: stamp for name, stamp in taken.items() if stamps.get(name) == stamp}
         seen = {key: seen.get(key, began) for key in stamps.items() if key[0] not in taken}
         for name, stamp in sorted(seen, key=lambda key: counting_order(Path(key[0]))):
-            path = folder / name
-            if is_array_file(path) and _finished(path, stamp, began - seen[name, stamp], open):
+            if not is_array_file(path := folder / name):
+                taken[name] = stamp
+                if not (name.startswith(".") or path.is_dir()):
+                    warn(f"Leaving out files of other types, such as *{path.suffix}.")
+            elif _finished(path, stamp, began - seen[name, stamp], open):
                 taken[name] = stamp
                 yield path
-            elif not is_array_file(path):
-                taken[name] = stamp
 
 
 def _stamps(folder: Path) -> dict[str, Stamp]:

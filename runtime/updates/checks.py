@@ -31,7 +31,7 @@ def engine_with(update: Update, engine: A2AEngine) -> A2AEngine:
         )
     manifest = msgspec.structs.replace(ours, adaptable=update.adaptable, self_test=update.answer)
     try:
-        return A2AEngine(engine.backend.updated(manifest), engine.dynamic_range_db)
+        return A2AEngine(engine.backend.updated(manifest), engine.dynamic_range_db, engine.reference)
     except SelfTestError as error:
         raise UpdateError(f"This engine does not reproduce the trainer's test answer: {error.finding}.") from error
     except UsctError as error:  # such as a GPU with no room for it

@@ -15,7 +15,7 @@ import msgspec
 
 from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.engine import Engine
-from usct_edge.runtime.errors import FrameError
+from usct_edge.runtime.errors import FrameError, UsctError
 from usct_edge.runtime.job import Job
 from usct_edge.runtime.manifest import Tensor
 from usct_edge.runtime.updates import checks
@@ -117,6 +117,15 @@ class Keeper:
             serving.engine.manifest.adaptable,
         )
 
+    def require_stored(self, probe: str | None) -> None:
+        """For a recording, which unlike live imaging can wait for the weights that were asked for."""
+        if self.store is None or probe is None:
+            raise UsctError(f"--store is of no use here. {self._no_updates(probe)}")
+        if (state := self._state(probe)).fault or not state.history:
+            raise UsctError(
+                state.fault or f"{self.store.path} has no weights for the probe {probe!r}. Check both names."
+            )
+
     def offer(self, content: bytes) -> str:
         """Put an update in service, once it is checked and stored. Returns its probe, or raises UpdateError."""
         weights, update = unsealed(content)
@@ -153,8 +162,11 @@ class Keeper:
 
     def resume(self, probe: str | None) -> None:
         with self._changing:
-            self._store_for(probe).resume(str(probe))
-            self._state(probe).held = False
+            store, state = self._store_for(probe), self._state(probe)
+            if not state.held:
+                raise UpdateError(f"Updates for the probe {probe!r} are not held. Check its name.")
+            store.resume(str(probe))
+            state.held = False
 
     def _no_updates(self, probe: str | None) -> str | None:
         if not isinstance(self.engine, A2AEngine) or self.engine.manifest.preset != "edge":

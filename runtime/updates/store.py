@@ -45,12 +45,6 @@ class Store:
 
     def __init__(self, folder: Path, base: str) -> None:
         self.path, self.base = folder / FILE, base
-        folder.mkdir(parents=True, exist_ok=True)
-        with self._opened() as database:
-            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                raise UsctError(f"{self.path} was written by a later release (format {version}). Upgrade usct-edge.")
-            if not version:
-                database.executescript(SCHEMA)
 
     def history(self, probe: str) -> list[Entry]:
         """The newest first."""
@@ -91,9 +85,14 @@ class Store:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """For one transaction, in any thread."""
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path)) as database, database:
+                if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                    raise StoreError(f"{self.path} is of a later release (format {version}). Upgrade usct-edge.")
+                if not version:
+                    database.executescript(SCHEMA)
                 yield database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"The probe store {self.path} cannot be used: {error}. Check the free space and its permissions, or "
                 "move it away to start afresh."

@@ -12,6 +12,7 @@ import SimpleITK
 from cart_common import Service
 from iq_scenes import scene
 from PIL import Image
+from scipy.io import loadmat
 
 from usct_edge.runtime import load
 from usct_edge.runtime.bundled import SAMPLE
@@ -31,7 +32,7 @@ def run(cli, tmp_path):
     def call(formats, *options, iq=FRAMES, status=0, **grid):
         np.savez(tmp_path / "scan.npz", iq=iq, **grid)
         source = "--engine", "a2a", "--input", tmp_path / "scan.npz", "--output", tmp_path / "out"
-        cli("run", *source, "--format", formats, *options, status=status)
+        cli("run", *source, "--format", formats, "--reference", "peak", *options, status=status)
         return tmp_path / "out"
 
     return call
@@ -138,7 +139,7 @@ def test_single_frames_make_one_movie_and_each_cine_its_own(cli, tmp_path):
 
 
 def test_an_openigtlink_client_gets_the_image_with_its_true_matrix(tmp_path, bmodes):
-    with Service(tmp_path, "a2a", "--igtl", 0) as service:
+    with Service(tmp_path, "a2a", "--igtl", 0, "--reference", "peak") as service:
         client = pyigtl.OpenIGTLinkClient("127.0.0.1", int(service.process.stdout.readline().rpartition(b":")[2]))
         try:
             for number, (pixel_mm, name) in enumerate((((0.1, 0.3), "B-mode"), (None, "B-mode (no scale)"))):
@@ -151,3 +152,32 @@ def test_an_openigtlink_client_gets_the_image_with_its_true_matrix(tmp_path, bmo
             assert service.stop() == 0 and not service.errors.read_text()
         finally:
             client.stop()
+
+
+def test_a_glint_or_a_change_of_gain_does_not_make_a_cine_flicker(run):
+    iq = np.stack([FRAMES[0]] * 6)
+    iq[2:4, :, 5, 5] = 60
+    iq[5] *= 1000
+
+    def tissue_db(*options):
+        saved = loadmat(run("mat-cine", "--overwrite", *options, iq=iq, z_m=Z_M, x_m=X_M) / "scan_000000.cine.mat")
+        assert saved["iq"].shape == (61, 45, 4, 6) and saved["z_m"].size == 61
+        compound = abs(saved["iq"].mean(2))[32:44, 14:22]
+        shown = saved["bmode_db"][32:44, 14:22]
+        np.testing.assert_allclose(shown, (20 * np.log10(compound / saved["reference"])).clip(-60), atol=0.01)
+        return shown.mean((0, 1))
+
+    assert np.ptp(tissue_db("--reference", "steady")) < 2 and np.ptp(tissue_db("--reference", "peak")) > 20
+    fixed = tissue_db("--reference", "3")
+    assert fixed[5] - fixed[0] == pytest.approx(60, abs=0.01)
+
+
+def test_a_comparison_has_the_raw_frame_beside_the_denoised_on_one_scale(run):
+    out = run("comparison,png", z_m=Z_M, x_m=X_M)
+    with av.open(out / "scan_000000.comparison.mp4") as movie:
+        shown = next(movie.decode()).to_ndarray(format="gray").astype(float)
+    picture = np.array(Image.open(out / "scan_000000.png").convert("L"))[: len(shown)]
+    raw, denoised = np.hsplit(shown, 2)
+    assert abs(denoised - picture).mean() < 2.5
+    empty, tissue = np.s_[230:260, 500:570], np.s_[150:200, 230:310]
+    assert raw[empty].mean() > denoised[empty].mean() + 40 and abs(raw[tissue].mean() - denoised[tissue].mean()) < 12

@@ -145,6 +145,8 @@ def test_crowding_clients_are_all_answered_and_the_metrics_add_up(service):
 
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(outcome, [True] * 18)) == {"ok"}
+        with ThreadPoolExecutor(3) as three:
+            assert {line["status"] for _, line in three.map(service.client, [FRAME[None]] * 90)} == {"ok"}
         assert {"ok"} <= set(pool.map(outcome, [False] * 18)) <= {"ok", "dropped"}
     taken = service.client.status()["frames"]["in"]
     eventually(lambda: len(service.log()) == taken)
@@ -179,7 +181,7 @@ def test_a_token_and_tls_guard_everything_but_the_page_and_readiness(tmp_path):
     authority.cert_pem.write_to_path(signer := tmp_path / "signer.pem")
     (tmp_path / "token.txt").write_bytes(f"\ufeff{TOKEN} \r\n".encode())
     options = "--token-file", tmp_path / "token.txt", "--tls-cert", tmp_path / "server.pem"
-    with Service(tmp_path, "a2a", *options, token=TOKEN, certificate=signer) as service:
+    with Service(tmp_path, "a2a", *options, token=f"{TOKEN}\n", certificate=signer) as service:
         assert service.url.startswith("https") and service.client(FRAME)[1]["frame"] == 0
         for token in (None, TOKEN[:-1], TOKEN + "x"):
             stranger = Client(service.url, token, signer)

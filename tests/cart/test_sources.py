@@ -1,6 +1,9 @@
 """Standard input, a watched folder and replay, through the command."""
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -108,3 +111,38 @@ def test_options_that_cannot_work_are_refused_before_anything_is_written(cli, tm
     np.save("x.npy", FRAMES)
     assert message in cli("run", "--engine", "a2a", *options.split(), status=2).output
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs named pipes and SIGHUP.")
+def test_a_watch_outlives_a_pipe_and_the_loss_of_its_folders_and_ends_well_on_a_hangup(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    os.mkfifo(folder / "a.npy")
+    np.save(folder / "b.npy", FRAMES[0])
+    with Service(tmp_path, "a2a", "--input", folder, "--watch") as service:
+        eventually(service.log)
+        shutil.rmtree(folder), shutil.rmtree(service.output)
+        eventually(lambda: "being waited for" in service.errors.read_text())
+        folder.mkdir()
+        np.save(folder / "c.npy", FRAMES[:2])
+        eventually(lambda: service.client.status()["frames"]["ok"] == 3)
+        service.process.send_signal(signal.SIGHUP), service.process.terminate()
+        assert service.process.wait(30) == 1 and "was deleted" in service.errors.read_text()
+    assert [line["frame"] for line in service.log()] == [1, 2]
+
+
+def test_an_empty_stream_is_a_failure_and_nothing_is_reported_to_onnx_runtimes_maker(tmp_path):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_", "CI", "GITHUB_"))}
+    (home := tmp_path / "home").mkdir()
+    arguments = "run", "--engine", "a2a", "--input", "-", "--json"
+    done = subprocess.run(
+        [*COMMAND, *arguments], input=b"", capture_output=True, cwd=tmp_path, env=env | {"HOME": home, "TMPDIR": home}
+    )
+    assert done.returncode == 2 and "no frame" in json.loads(done.stdout)["error"]
+    assert not list(home.iterdir())  # where its telemetry would keep an identifier and a queue
+
+
+def test_a_mistake_or_a_signal_gives_status_2_and_json(cli, monkeypatch):
+    assert "--frames" in json.loads(cli("bench", "--frames", 0, "--json", status=2).stdout)["error"]
+    assert "does not exist" in cli("bench", "--input", "absent", status=2).output
+    monkeypatch.setattr("usct_edge.runtime.loading.load", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    assert "signal" in json.loads(cli("bench", "--json", status=2).stdout)["error"]

@@ -113,8 +113,11 @@ def test_damaged_stored_weights_are_passed_over_aloud(denoiser, tmp_path, caplog
     assert_serves(keeper := Keeper(denoiser, PROBE, tmp_path), 0)
     assert "passed over" in keeper.account(PROBE).fault and "passed over" in caplog.text
     (tmp_path / "probes.sqlite").write_text("not a database" * 99)
+    assert_serves(keeper := Keeper(denoiser, PROBE, tmp_path), None)
+    assert "move it away" in keeper.account(PROBE).fault and "move it away" in caplog.text
     with pytest.raises(UsctError, match="move it away"):
-        Keeper(denoiser, PROBE, tmp_path)
+        keeper.require_stored(PROBE)
+    assert (tmp_path / "probes.sqlite").read_text() == "not a database" * 99
 
 
 @pytest.mark.parametrize("binding", ["cuda-bindings", "pycuda"])
@@ -172,6 +175,7 @@ def test_a_recording_uses_stored_weights_only_when_told_to(denoiser, cli, tmp_pa
     np.save(tmp_path / "scan.npy", FRAME)
     run = "run", "--engine", "a2a", "--input", tmp_path / "scan.npy", "--probe", PROBE, "--output"
     cli(*run, tmp_path / "a"), cli(*run, tmp_path / "b", "--store", tmp_path / "store")
+    assert "no weights for the probe" in cli(*run, tmp_path / "c", "--store", tmp_path / "typo", status=2).output
     np.testing.assert_allclose(np.load(tmp_path / "a/scan_000000.npy"), denoiser(FRAME).iq, atol=1e-4)
     np.testing.assert_allclose(np.load(tmp_path / "b/scan_000000.npy"), expected(0), atol=1e-4)
 

@@ -13,7 +13,7 @@ from usct_edge.training.similarity import ssim_map
 
 REGIONS = "signal", "noise", "faint", "wire"
 Image = NDArray[Any]  # (H, W): complex, or a real envelope
-GCNR_BINS = 64
+GCNR_BINS, PIXELS_A_BIN = 64, 12  # With too few in a bin, chance alone would tell two regions apart.
 
 
 def scores(
@@ -22,7 +22,8 @@ def scores(
     """As many as the regions and the noise-free image allow."""
     power, found = abs(image).astype(float) ** 2, {}
     if {"signal", "noise"} <= regions.keys():
-        signal, noise = (grey(image)[regions[name]] for name in ("signal", "noise"))
+        peak = abs(image[regions["signal"] | regions["noise"]]).max()  # A glint elsewhere must not move the floor.
+        signal, noise = (grey(image, peak)[regions[name]] for name in ("signal", "noise"))
         found["cnr_db"] = decibels((signal.mean() - noise.mean()) ** 2, signal.var() + noise.var())
         found["gcnr"] = gcnr(power[regions["signal"]], power[regions["noise"]])
         found["snr_db"] = decibels(power[regions["signal"]].mean(), power[regions["noise"]].mean())
@@ -57,8 +58,9 @@ def grey(image: Image, peak: float | None = None) -> NDArray[np.float64]:
 
 def gcnr(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
     """One minus the overlap of two histograms. Bins hold equal shares of the two, so no grey map changes it."""
-    edges = np.quantile(np.concatenate([one, other]), np.arange(1, GCNR_BINS) / GCNR_BINS)
-    shares = [np.bincount(edges.searchsorted(values), minlength=GCNR_BINS) / len(values) for values in (one, other)]
+    bins = int(np.clip(min(len(one), len(other)) // PIXELS_A_BIN, 2, GCNR_BINS))
+    edges = np.quantile(np.concatenate([one, other]), np.arange(1, bins) / bins)
+    shares = [np.bincount(edges.searchsorted(values), minlength=bins) / len(values) for values in (one, other)]
     return float(1 - np.minimum(*shares).sum())
 
 

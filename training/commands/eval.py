@@ -19,6 +19,9 @@ from usct_edge.training.commands import data_options
 @click.option("--fit-geometry", is_flag=True, help="Maps: run a checkpoint on the geometry that first arrivals give.")
 @click.option("--regions", type=options.FILE, help="IQ: a file of masks roi_signal, roi_noise, roi_faint, roi_wire.")
 @click.option("--disc", multiple=True, metavar="NAME=X,Z,RADIUS", help="IQ: one such region, in mm, or else in pixels.")
+@click.option("--frame", type=click.IntRange(0), help="IQ: score and draw this frame alone.")
+@options.dynamic_range
+@options.pixel_mm
 @options.key
 @options.axes
 @options.seed

@@ -8,6 +8,8 @@ from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from usct_edge.training.mux.faults import CLEAN, Case
 
+MEANINGS = {"S1": "failed sources", "S2": "noise under the frame", "S3": "weak sources", "S4": "several faults"}
+
 
 def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
     """`errors` holds, for each model, its error in each case. Every panel starts from the clean one."""
@@ -23,7 +25,7 @@ def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
             axes.plot(
                 [level or "clean" for _, level in shown], [error[case] for case in shown], "o-", label=model, ms=4
             )
-        axes.set_title(name)
+        axes.set_title(f"{name}: {MEANINGS[name]}" if name in MEANINGS else name, size=10)
         axes.tick_params("x", labelsize=8)
         axes.grid(alpha=0.3)
     for axes in grid.flat[len(names) :]:

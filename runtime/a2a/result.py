@@ -1,0 +1,65 @@
+"""A denoised frame, and how bright it is shown."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.a2a import checks
+from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.image import SHADES, Image, Scale
+
+GREYS = np.linspace((0, 0, 0), 255, SHADES).round().astype(np.uint8).tobytes()
+STEADY_FRAMES = 31
+MOST_LOOKED_AT = 16_384  # pixels, for a frame's mean
+
+
+@dataclass(frozen=True)
+class Result:
+    iq: NDArray[np.complex64]  # (N, H, W), in the input's scale
+    under_peak_db: NDArray[np.float32] = field(repr=False)  # (H, W): the compound's envelope, from -120 to 0
+    dynamic_range_db: float
+    health: checks.Health
+    latency_ms: float
+    peak_db: float = 0.0  # where the brightest pixel is shown
+
+    @cached_property
+    def bmode(self) -> NDArray[np.float32]:
+        """(H, W), in dB over the `reference`, and no lower than -dynamic_range_db."""
+        return np.maximum(self.under_peak_db + np.float32(self.peak_db), np.float32(-self.dynamic_range_db))
+
+    @property
+    def reference(self) -> float:
+        """The compound's magnitude at 0 dB, in the input's scale."""
+        row, column = np.unravel_index(self.under_peak_db.argmax(), self.under_peak_db.shape)
+        return float(abs(self.iq[:, row, column].mean(dtype=complex))) / 10 ** (self.peak_db / 20)
+
+    @property
+    def array(self) -> NDArray[np.complex64]:
+        return self.iq
+
+    def image(self, grid: Grid | None = None) -> Image:
+        window = -self.dynamic_range_db, 0
+        return Image(self.bmode, grid, Scale("B-mode", "dB", *window, GREYS, window, 0.01), "Denoised")
+
+    def unprocessed(self, frame: NDArray[Any], grid: Grid | None) -> Image:
+        envelope = np.hypot(*np.moveaxis(checks.as_pairs(frame).mean(0, np.float32), 2, 0))
+        share = (envelope / self.reference).clip(10 ** (-self.dynamic_range_db / 20))
+        return replace(self.image(grid), values=20 * np.log10(share), title="Raw")
+
+    def against(self, reference: float) -> "Result":
+        return replace(self, peak_db=self.peak_db + 20 * math.log10(self.reference / reference))
+
+    def steadied(self, headrooms_db: list[float]) -> "Result":
+        """With 0 dB as far over the frame's mean as recent peaks have usually been. This frame's joins the list.
+
+        A glint then leaves the rest of a cine as bright as it was, and a change of overall gain still has no effect.
+        """
+        every = math.ceil(math.sqrt(self.under_peak_db.size / MOST_LOOKED_AT))
+        headroom_db = -20 * math.log10(np.exp(self.under_peak_db[::every, ::every] * (math.log(10) / 20)).mean())
+        headrooms_db[:] = *headrooms_db[1 - STEADY_FRAMES :], headroom_db
+        return replace(self, peak_db=headroom_db - median_low(headrooms_db))
