@@ -118,6 +118,7 @@ def spoiled_updates(probe, parent):
         "stale": (made_update(0, probe, "0" * 64), "no longer active"),
         "unanswered": (made_update(0, probe, parent, answer={}), "lacks the trainer's"),
         "wrongly answered": (made_update(0, probe, parent, answer=others_answer), "does not reproduce"),
+        "darkening": (made_update(0, probe, parent, gain=0.0), "brightest part"),
         "blinding": (made_update(0, probe, parent, gain=30.0), "brightest part"),
     }
 

@@ -63,7 +63,8 @@ def kill_services(folder, kills, engine, rng):
         with suppress(Unreachable):
             while True:
                 number, active = int(rng.integers(10)), service.active()
-                content, words = list(spoiled_updates("P", active).values())[seen["bad updates refused"] % 12]
+                spoiled = list(spoiled_updates("P", active).values())
+                content, words = spoiled[seen["bad updates refused"] % len(spoiled)]
                 try:
                     service.client.offer(content)
                     raise AssertionError(f"an update that should fail with {words!r} was taken")

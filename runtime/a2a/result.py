@@ -15,6 +15,7 @@ from usct_edge.runtime.image import SHADES, Image, Scale
 
 GREYS = np.linspace((0, 0, 0), 255, SHADES).round().astype(np.uint8).tobytes()
 STEADY_FRAMES = 31
+DARKEST_PEAK_DB = -3.0  # so that a new scene with no bright point is not dark until the old one is forgotten
 MOST_LOOKED_AT = 16_384  # pixels, for a frame's mean
 
 
@@ -62,4 +63,4 @@ class Result:
         every = math.ceil(math.sqrt(self.under_peak_db.size / MOST_LOOKED_AT))
         headroom_db = -20 * math.log10(np.exp(self.under_peak_db[::every, ::every] * (math.log(10) / 20)).mean())
         headrooms_db[:] = *headrooms_db[1 - STEADY_FRAMES :], headroom_db
-        return replace(self, peak_db=headroom_db - median_low(headrooms_db))
+        return replace(self, peak_db=max(headroom_db - median_low(headrooms_db), DARKEST_PEAK_DB))

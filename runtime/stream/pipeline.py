@@ -116,8 +116,11 @@ class Pipeline:
             if job.status == "waiting":
                 job.drop(f"The run stopped: {self.error}")
             self.counts[job.outcome] += 1
-            for watch in self.watchers:
-                watch(job)
+            try:
+                for watch in self.watchers:
+                    watch(job)
+            except Exception as error:
+                self._fail(error)
             self._in_engine = False
             if not job.settled.done():
                 job.settled.set_result(None)

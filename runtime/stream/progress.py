@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -30,7 +31,8 @@ class Progress:
             return
         which = "" if job.index is None else f" frame {job.index} of {job.source}"
         others = f" (and {self.passed_over} more since the last message)" if self.passed_over else ""
-        tqdm.write(f"{job.status.capitalize()}{which}{others}: {job.reason}", sys.stderr)
+        with suppress(OSError):  # A terminal that has gone must not stop the imaging.
+            tqdm.write(f"{job.status.capitalize()}{which}{others}: {job.reason}", sys.stderr)
         self.shown, self.shown_at, self.passed_over = self.shown + 1, time.monotonic(), 0
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from usct_edge.runtime.a2a.engine import A2AEngine
 from usct_edge.runtime.errors import FrameError, SelfTestError, UsctError
 from usct_edge.runtime.updates.update import Update, UpdateError
 
-PATCH = 32  # pixels
+PATCH = 64  # pixels. On fewer, the network hides much of what a bad filter does to a whole frame.
 LEVEL_DB = -10.0, 6.0  # how far an update may move the brightest patch of a live frame
 
 
