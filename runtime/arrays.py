@@ -14,6 +14,7 @@ from usct_edge.runtime import matlab, npy
 from usct_edge.runtime.errors import UsctError
 
 LARGEST_INTERLEAVED_BYTES = 256_000_000
+CHUNK_CACHE_BYTES = 256_000_000  # An HDF5 chunk often spans many frames, and would be unpacked again for each.
 
 
 class Array(Protocol):
@@ -78,7 +79,7 @@ def _hdf5(path: Path) -> Iterator[Mapping[str, Array]]:
     import h5py
     import hdf5plugin  # noqa: F401 - registers Blosc, which zea compresses with
 
-    with h5py.File(path, "r") as file:
+    with h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, rdcc_nslots=100_003, rdcc_w0=1) as file:
         if any("MATLAB_class" in item.attrs for item in file.values() if item):
             yield matlab.in_hdf5(file)
             return
