@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ class OnnxBackend(Backend):
             session = open_session(content := graphs.rounded(graphs.parsed(content)).SerializeToString())
         self.compute, self.graph = session.run, content if self.manifest.adaptable else b""
         self.stages: Any = None
+        # Shared with those that are `updated` from it. Two runs at once take far longer than one after the other.
+        self.turn = threading.Lock()
         self.outputs = [output.name for output in session.get_outputs()]
         self.input_shape = tuple(size if isinstance(size, int) else -1 for size in session.get_inputs()[0].shape)
         self.buffer = np.empty(0, np.float32)
@@ -63,7 +66,8 @@ class OnnxBackend(Backend):
                 self.buffer = np.empty(frame.size, np.float32)
             fill(self.buffer, frame)
             frame = self.buffer.reshape(frame.shape)
-        results = self.compute(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
+        with self.turn:
+            results = self.compute(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
         return dict(zip(self.outputs, results, strict=True))
 
     def updated(self, manifest: Manifest) -> "OnnxBackend":

@@ -23,6 +23,8 @@ def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSessi
     options.log_severity_level = 4  # Failures are raised, and need no second telling.
     options.intra_op_num_threads = threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
+    # A thread that spins for longer keeps its core from the one that it waits for, whenever other work takes the other.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
     options.add_session_config_entry("session.dynamic_block_base", "4")  # A delayed thread gets less of the work.
     options.add_session_config_entry("session.x64quantprecision", "1")  # The faster INT8 kernel saturates without VNNI.
     # Sessions share their memory, so that one with new weights starts on warm pages, and adds nothing to the peak.

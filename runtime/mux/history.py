@@ -34,6 +34,7 @@ class History:
     shares: dict[str, NDArray[np.float64]]  # by kind: (state, probe, element), the share of frames in each state
     longest_run: dict[str, int]  # of failed receivers in any one frame: its length, first element and frame
     remedies: Counter[str]  # of the rejected frames that say nothing of single elements
+    reasons: dict[str, str]  # the latest, for each remedy
     span: list[str]  # when the first and last live frames arrived
 
     def faults(self, kind: str) -> dict[str, list[int]]:
@@ -77,7 +78,10 @@ class History:
         return [
             f"Frames: {', '.join(f'{count} {verdict}' for verdict, count in self.verdicts.items())}"
             + (f", from {self.span[0][:19]} to {self.span[1][:19]} UTC".replace("T", " ", 2) if self.span else ""),
-            *(f"{count} rejected, and not drawn: {remedy}" for remedy, count in self.remedies.most_common(2)),
+            *(
+                f"{count} rejected, and not drawn: {self.reasons[remedy]}"
+                for remedy, count in self.remedies.most_common(2)
+            ),
             f"Longest run of failed receivers: {run}",
             *(
                 f"{kind.capitalize()} {name}: {self._by_probe(kind, members)}"
@@ -108,7 +112,8 @@ def read_history(folder: Path, probe: str | None = None) -> History:
     _, sources, _, receivers = settings.geometry.frame_shape
     counts = {kind: np.zeros((len(health.STATES), 2 * n)) for kind, n in zip(KINDS, (sources, receivers), strict=True)}
     verdicts, judged = Counter({"ok": 0, "degraded": 0, "rejected": 0}), 0
-    longest, remedies, span = {"length": 0, "first": 0, "frame": 0}, Counter[str](), list[str]()
+    longest = {"length": 0, "first": 0, "frame": 0}
+    remedies, reasons, span = Counter[str](), dict[str, str](), list[str]()
     with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
         for line in read_log(folder / LOG):
             if line["status"] == "dropped" or (line["probe"] or None) != settings.probe:
@@ -119,7 +124,8 @@ def read_history(folder: Path, probe: str | None = None) -> History:
             verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
             # Elements are judged against each other, which noise on all of them, or a silent probe, makes meaningless.
             if line["status"] != "ok" and (found or {}).get("action") != health.TAKE_OUT:
-                remedies[_remedy(line)] += 1
+                remedies[remedy := _remedy(line)] += 1
+                reasons[remedy] = line["reason"]
                 continue
             judged += 1
             for kind in KINDS:
@@ -135,7 +141,7 @@ def read_history(folder: Path, probe: str | None = None) -> History:
     for table in counts.values():
         table[health.OK] = judged - table.sum(0)
     shares = {kind: table.reshape(len(table), 2, -1) / max(judged, 1) for kind, table in counts.items()}
-    return History(settings, verdicts, shares, longest, remedies, span)
+    return History(settings, verdicts, shares, longest, remedies, reasons, span)
 
 
 def _remedy(line: dict[str, Any]) -> str:

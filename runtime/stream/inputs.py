@@ -59,7 +59,7 @@ class Input:
         if files == [self.path]:
             self._only = opened.enter_context(engine.open_frames(self.path, self.key, self.axes))
             if len(self._only) == 1:
-                self._only[0]
+                self._only[0]  # A checksum fails only when its frame is read.
         return files
 
     def jobs(self, engine: Engine, files: list[Path], stopping: Event, expect: Callable[[int], None]) -> Iterator[Job]:

@@ -1,6 +1,7 @@
 """Frames from files and from a stream. One that cannot be read is a rejected job, and never stops the rest."""
 
 import io
+import math
 import mmap
 import os
 import sys
@@ -20,6 +21,7 @@ from usct_edge.runtime.job import Job
 from usct_edge.runtime.selection import Opener
 
 STANDARD_INPUT = "stdin"
+LONGEST_LAG_S = 0.25
 
 
 def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda frames: None) -> Iterator[Job]:
@@ -89,10 +91,12 @@ def timed(jobs: Iterable[Job], rate_hz: float) -> Iterator[Job]:
 
 def paced(jobs: Iterable[Job], stopping: Event) -> Iterator[Job]:
     """Each of the `timed` jobs once its time has come."""
-    start = None
+    start = -math.inf
     for job in jobs:
         assert job.time_s is not None
-        start = start or time.monotonic()
+        # After a pause in the source, such as between two watched files, the frames that are late are not rushed.
+        if start + job.time_s < time.monotonic() - LONGEST_LAG_S:
+            start = time.monotonic() - job.time_s
         if stopping.wait(start + job.time_s - time.monotonic()):
             return
         yield job

@@ -162,3 +162,13 @@ def test_a_stream_gives_frames_and_stacks_and_says_where_it_broke(denoiser, tail
     *good, last = sources.from_stream(io.BufferedReader(io.BytesIO(stream.getvalue())), denoiser)
     np.testing.assert_array_equal([job.frame for job in good], [n * FRAME for n in (1, 2, 3, 4, 6)])
     assert (last.index, last.status) == (5, "rejected") and reason in last.reason
+
+
+def test_a_replay_keeps_its_rate_after_a_pause_in_its_source():
+    def jobs():
+        yield Job("a", 0)
+        time.sleep(0.5)
+        yield from (Job("b", index) for index in range(3))
+
+    times = [time.monotonic() for _ in sources.paced(sources.timed(jobs(), 20), threading.Event())]
+    assert times[3] - times[1] > 0.05
