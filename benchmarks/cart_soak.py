@@ -1,6 +1,6 @@
 """Memory and bookkeeping over many frames, with bad frames, overload, swaps, changes of probe and a console watching.
 
-python benchmarks/cart_soak.py [--frames 20000] [--models mux a2a]
+python benchmarks/cart_soak.py [--frames 20000] [--models mux a2a] [--senders 4]
 """
 
 import argparse
@@ -21,10 +21,9 @@ from usct_edge.runtime import FrameError
 from usct_edge.runtime.errors import CheckError
 
 WARM_UP = 0.1  # of the frames
-SENDERS = 4  # one more than can send without drops
 
 
-def soak(model, folder, count):
+def soak(model, folder, count, senders):
     if model == "mux":
         frames = [(frame / 2).astype(np.int16) for frame in full_frames("mux", 4)]
     else:
@@ -38,7 +37,7 @@ def soak(model, folder, count):
             return "dropped" if "newer frame" in str(error) else "rejected"
         return "ok"
 
-    with Service(folder, model) as service, ThreadPoolExecutor(SENDERS) as pool:
+    with Service(folder, model) as service, ThreadPoolExecutor(senders) as pool:
         process, sending = psutil.Process(service.process.pid), [pool.submit(send, n) for n in range(count)]
         while not sending[-1].done():
             with direct.open(f"{service.url}/view") as answer:
@@ -64,7 +63,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=20_000)
     parser.add_argument("--models", nargs="+", default=["mux", "a2a"])
+    parser.add_argument("--senders", type=int, default=4, help="threads; more than three cause drops")
     arguments = parser.parse_args()
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as temporary:
-            soak(name, temporary, arguments.frames)
+            soak(name, temporary, arguments.frames, arguments.senders)
