@@ -40,6 +40,10 @@ class Job:
     settled: Future[None] = field(default_factory=Future)
 
     @property
+    def arrived_utc(self) -> datetime:
+        return datetime.fromtimestamp(time.time() - time.monotonic() + self.arrived, timezone.utc)
+
+    @property
     def image(self) -> Image:
         return self.result.image(self.grid)
 
@@ -80,6 +84,5 @@ class Job:
         else:
             details = {"reason": self.reason}
         if self.live:
-            at = datetime.fromtimestamp(time.time() - time.monotonic() + self.arrived, timezone.utc)
-            details["arrived"] = at.isoformat(timespec="milliseconds")
+            details["arrived"] = self.arrived_utc.isoformat(timespec="milliseconds")
         return line | details | {"health": self.health and self.health.as_json()}

@@ -11,7 +11,8 @@ from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.service.access import is_loopback
 from usct_edge.runtime.updates.store import StoreError
 
-PUBLIC = "/", "/console.js", "/drawing.js", "/console.css", "/ready"  # These say nothing of frames or probes.
+CONSOLE = "/", "/console.js", "/drawing.js", "/console.css"
+PUBLIC = *CONSOLE, "/ready"  # These say nothing of frames or probes.
 # Requests at once. Frames have their own limit, as each one that is turned away must be logged.
 MOST_AT_ONCE, AT_ONCE = 16, {"/updates": 1, "/recent": 2, "/frames": 256}
 HEADERS = {

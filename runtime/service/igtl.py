@@ -1,7 +1,6 @@
 """OpenIGTLink, as 3D Slicer takes it: each client is sent the latest image, whenever it has read the one before."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 import numpy as np
@@ -17,7 +16,7 @@ def message(job: Job) -> bytes:
     plane = job.image.plane()
     # The protocol cannot leave a spacing unknown, so the name says when a millimetre is only a pixel.
     name = job.image.scale.name + ("" if plane.spacing_mm else " (no scale)")
-    arrived = time.time() - time.monotonic() + job.arrived
+    arrived = job.arrived_utc.timestamp()
     # In RAS, as Slicer takes any matrix to be, whatever the message says.
     image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "ras", arrived, name)
     image.header_version = 2

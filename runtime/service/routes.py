@@ -10,7 +10,7 @@ from aiohttp import web
 
 from usct_edge.runtime import npy
 from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.service.guard import add_headers, as_json, guard, refusal
+from usct_edge.runtime.service.guard import CONSOLE, add_headers, as_json, guard, refusal
 from usct_edge.runtime.service.intake import PATIENCE_S, Intake, sent
 from usct_edge.runtime.service.monitor import Monitor
 from usct_edge.runtime.service.view import view
@@ -30,7 +30,7 @@ def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Appl
     app.on_response_prepare.append(add_headers)
     app.add_routes(
         [
-            *(web.get(path, _console) for path in ("/", "/console.js", "/drawing.js", "/console.css")),
+            *(web.get(path, _console) for path in CONSOLE),
             *(web.get(f"/{get.__name__}", get) for get in (routes.ready, routes.status, routes.metrics, routes.view)),
             web.get("/recent", routes.recent),
             web.post("/frames", intake.post),
