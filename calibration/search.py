@@ -36,6 +36,13 @@ class Layer(NamedTuple):
     reason: str | None  # why it is no lower
 
 
+class Choice(NamedTuple):
+    """Layers by their outputs' names. One that is in both computes in INT8, with FP16 around it."""
+
+    fp16_layers: set[str]
+    int8_layers: set[str]
+
+
 class Worst(NamedTuple):
     case: str
     finding: Finding
@@ -60,29 +67,13 @@ class Search:
         self.graph = Graph(onnx.load(source))
         self.reasons: dict[str, str] = {}
 
-    def run(self, frames: Selection, half_around: bool) -> Calibration:
+    def run(self, frames: Selection, fp16_around: bool) -> Calibration:
         """Raises CheckError if the budget cannot be met."""
         cases, held_out = split(self.engine, self.criteria, frames)
-        for _, frame in tqdm(cases, "Measuring ranges", unit="frame", leave=False, disable=None):
-            self.graph.ranges.add(frame.reshape(self.engine.backend.shape_for(frame)))
-        self.reasons = {name: found for name, node in self.graph.layers.items() if (found := self.graph.hazard(node))}
-        # Ranges measured with today's weights say nothing of an update's.
-        adaptable = self.manifest.adaptable.keys()
-        self.reasons |= {name: "takes updates" for name, node in self.graph.layers.items() if adaptable & {*node.input}}
-        total = sum(map(self.graph.work, self.graph.layers))
-        work = {name: self.graph.work(name) / total for name in self.graph.layers}
-
-        halves: set[str] = set()
-        whole: set[str] = set()
-        safe = [name for name in self.graph.layers if name not in self.reasons]
-        if half_around:
-            halves = self._affordable("FP16", safe, lambda chosen: self._model(chosen, set()), cases)
-        if self.manifest.precision == "int8":
-            self.reasons = {name: "too small" for name in safe if work[name] < LEAST_INT8_WORK} | self.reasons
-            able = [name for name in safe if name not in self.reasons]
-            whole = self._affordable("INT8", able, lambda chosen: self._model(halves, chosen), cases)
-
-        chosen: dict[str, Precision] = dict.fromkeys(halves, "fp16") | dict.fromkeys(whole, "int8")  # type: ignore[assignment]
+        self.measure(cases)
+        choice, work = self.choose(cases, fp16_around), self._work()
+        chosen: dict[str, Precision] = dict.fromkeys(choice.fp16_layers, "fp16")
+        chosen |= dict.fromkeys(choice.int8_layers, "int8")
         layers = [
             Layer(
                 layer_name(node), node.op_type, round(work[name], 4), chosen.get(name, "fp32"), self.reasons.get(name)
@@ -94,9 +85,9 @@ class Search:
             "from_sha256": self.engine.backend.digest,
             "frames": counts[0],
             "held_out": counts[1],
-            "fp16_around": half_around,
+            "fp16_around": fp16_around,
         }
-        model = self._model(halves, whole, self.manifest.provenance | {"calibration": made})
+        model = self.model(choice, self.manifest.provenance | {"calibration": made})
         content = model.SerializeToString(deterministic=True)
         worst = self._worst(model, tqdm(held_out, "Judging", unit="frame", leave=False, disable=None))
         if not worst[0].finding.holds:
@@ -105,6 +96,31 @@ class Search:
                 "written. Calibrate on more frames, and more varied ones."
             )
         return Calibration(content, layers, worst, counts, next(iter(held_out.frames))[1])
+
+    def measure(self, cases: Cases) -> None:
+        for _, frame in tqdm(cases, "Measuring ranges", unit="frame", leave=False, disable=None):
+            self.graph.ranges.add(frame.reshape(self.engine.backend.shape_for(frame)))
+
+    def choose(self, cases: Cases, fp16_around: bool) -> Choice:
+        """Return the layers that can be lowered within the budget, on cases that have been measured."""
+        self.reasons = {name: found for name, node in self.graph.layers.items() if (found := self.graph.hazard(node))}
+        # Ranges measured with today's weights say nothing of an update's.
+        adaptable = self.manifest.adaptable.keys()
+        self.reasons |= {name: "takes updates" for name, node in self.graph.layers.items() if adaptable & {*node.input}}
+        safe, work = [name for name in self.graph.layers if name not in self.reasons], self._work()
+        fp16: set[str] = set()
+        if fp16_around:
+            fp16 = self._affordable("FP16", safe, lambda chosen: self.model(Choice(chosen, set())), cases)
+        if self.manifest.precision != "int8":
+            return Choice(fp16, set())
+        self.reasons = {name: "too small" for name in safe if work[name] < LEAST_INT8_WORK} | self.reasons
+        able = [name for name in safe if name not in self.reasons]
+        return Choice(fp16, self._affordable("INT8", able, lambda chosen: self.model(Choice(fp16, chosen)), cases))
+
+    def _work(self) -> dict[str, float]:
+        """Return each layer's share of the multiplications."""
+        total = sum(map(self.graph.work, self.graph.layers))
+        return {name: self.graph.work(name) / total for name in self.graph.layers}
 
     def _affordable(
         self, label: str, layers: list[str], build: Callable[[set[str]], onnx.ModelProto], cases: Cases
@@ -155,8 +171,8 @@ class Search:
         self.reasons |= dict.fromkeys(ranked[count:], "error")
         return set(ranked[:count])
 
-    def _model(self, halves: set[str], whole: set[str], provenance: dict[str, Any] | None = None) -> onnx.ModelProto:
-        model = lowered(self.graph, whole, halves)
+    def model(self, choice: Choice, provenance: dict[str, Any] | None = None) -> onnx.ModelProto:
+        model = lowered(self.graph, choice.int8_layers, choice.fp16_layers)
         manifest = msgspec.structs.replace(self.manifest, provenance=provenance or {})
         onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(manifest).decode()})
         return model

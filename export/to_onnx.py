@@ -15,6 +15,7 @@ import torch
 
 from usct_edge.export.criteria import Frame, criteria_of
 from usct_edge.export.equivalence import Difference, require_equivalence
+from usct_edge.export.graph_check import PlanGraph
 from usct_edge.runtime import manifest, selftest
 from usct_edge.runtime.backends.graphs import put_weights
 from usct_edge.runtime.backends.onnx import OnnxBackend
@@ -31,7 +32,7 @@ LARGEST_FOLDED = 1 << 24  # elements
 
 
 def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> Difference:
-    """Write `output` only if ONNX Runtime agrees with PyTorch on it."""
+    """Write `output` only if ONNX Runtime agrees with PyTorch on it, and TensorRT 10.3 can be given its graph."""
     reference = TorchBackend(checkpoint_path)
     frame = part(reference.manifest.kind, "engine").test_frame(reference.manifest)
     with _one_thread():
@@ -44,6 +45,7 @@ def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> D
     description = msgspec.structs.replace(reference.manifest, provenance=provenance, self_test=selftest.record(answer))
     onnx.helper.set_model_props(model, {manifest.METADATA_KEY: msgspec.json.encode(description).decode()})
     onnx.checker.check_model(model, full_check=True)
+    PlanGraph(model, description).require_valid()
     with whole(output) as unchecked:
         unchecked.write_bytes(model.SerializeToString(deterministic=True))
         return require_equivalence(reference.run, OnnxBackend(unchecked, "cpu").run, reference.manifest)

@@ -5,42 +5,48 @@ from typing import Any
 
 import msgspec
 
-from usct_edge.export.criteria import Shapes, criteria_of
+from usct_edge.export.criteria import Shapes
 from usct_edge.export.equivalence import Difference, require_equivalence
-from usct_edge.runtime import gpu
+from usct_edge.export.graph_check import PlanGraph
+from usct_edge.runtime import gpu, selftest
 from usct_edge.runtime.backends import graphs
 from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.backends.tensorrt import TensorRtBackend
-from usct_edge.runtime.backends.tensorrt_package import Package, builder_package, logger
+from usct_edge.runtime.backends.tensorrt_package import Package, builder_package, logger, started
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import whole, write_whole
 from usct_edge.runtime.loading import engine_on
 from usct_edge.runtime.manifest import FORMAT_VERSION, PlanManifest, plan_manifest_path, sha256
+
+LEAST_WORKSPACE_MB = 1024
+WORKSPACE_TENSORS = 12  # TensorRT's fused regions keep about this many tensors of the largest size alive at once.
 
 
 def export_plan(
     model: Path,
     output: Path,
     package: Package | None = None,
-    workspace_mb: int = 1024,
+    workspace_mb: int | None = None,
     timing_cache: Path | None = None,
     largest: tuple[int, ...] | None = None,
     fixed_weights: bool = False,
+    binding: str = "auto",
 ) -> tuple[PlanManifest[Any], Difference | None]:
     """Write a plan and its manifest. With a GPU, also return its difference from ONNX Runtime.
 
-    `largest` is the (N, H, W) up to which a denoiser's plan takes frames. The weights that updates replace become
-    inputs of the plan, unless they are to be fixed.
+    `largest` is the (N, H, W) up to which a denoiser's plan takes frames, and by default sets the workspace. The
+    weights that updates replace become inputs of the plan, unless they are to be fixed.
     """
     package, trt = builder_package(package)
     here = gpu.find_gpu()
     with engine_on(OnnxBackend(model, "cpu")) as source:
-        described, graph = source.manifest, graphs.parsed(model.read_bytes())
-        if fixed_weights and described.adaptable:
-            described = msgspec.structs.replace(described, adaptable={})
-        graphs.make_inputs(graph, described.adaptable)
-        shapes = criteria_of(described).plan_shapes(largest)
-        plan = build(trt, graph.SerializeToString(), workspace_mb, timing_cache, here is not None, shapes)
+        # An earlier release's record may lack a sample of Q. The source has just passed the rest, so it supplies that.
+        self_test = selftest.record(source.outputs(source.test_frame(source.manifest))) | source.manifest.self_test
+        adaptable = {} if fixed_weights else source.manifest.adaptable
+        described = msgspec.structs.replace(source.manifest, self_test=self_test, adaptable=adaptable)
+        graph = PlanGraph(graphs.parsed(model.read_bytes()), described, largest).require_valid()
+        workspace_mb, shapes = workspace_mb or default_workspace_mb(graph), graph.shapes
+        plan = build(trt, graph.model.SerializeToString(), workspace_mb, timing_cache, here is not None, shapes)
         manifest = PlanManifest(
             FORMAT_VERSION,
             sha256(plan),
@@ -53,7 +59,7 @@ def export_plan(
         )
         difference = None
         if here is not None:
-            with engine_on(TensorRtBackend(plan, manifest, "the new plan")) as engine:
+            with engine_on(TensorRtBackend(plan, manifest, "the new plan", binding)) as engine:
                 difference = require_equivalence(source.outputs, engine.outputs, source.manifest)
     with whole(plan_manifest_path(output)) as beside:
         beside.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
@@ -61,11 +67,17 @@ def export_plan(
     return manifest, difference
 
 
+def default_workspace_mb(graph: PlanGraph) -> int:
+    """Return the scratch memory to allow. It is a limit, and a plan takes only what its layers need."""
+    largest_bytes = 4 * max(tensor.volume for tensor in graph.view.known.values())
+    return max(LEAST_WORKSPACE_MB, WORKSPACE_TENSORS * largest_bytes >> 20)
+
+
 def build(
     trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, for_this_gpu: bool, shapes: Shapes | None
 ) -> bytes:
     log = logger(trt)
-    builder = trt.Builder(log)
+    builder = started(trt, trt.Builder)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, log)
     if not parser.parse(model):

@@ -8,7 +8,9 @@ import msgspec
 
 from usct_edge.export.criteria import Criteria, Frame, criteria_of
 from usct_edge.export.divergence import Divergence, first_divergence
+from usct_edge.export.graph_check import PlanGraph
 from usct_edge.runtime import selftest
+from usct_edge.runtime.backends import graphs
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.engine import Engine
 from usct_edge.runtime.errors import FrameError, UsctError
@@ -45,6 +47,14 @@ class Side:
         self.manifest: Manifest = backend.manifest
         backend.manifest = msgspec.structs.replace(self.manifest, self_test={})
         self.engine: Engine = engine_on(backend)
+        is_graph = self.path.suffix.lower() == ".onnx"
+        self.graph = PlanGraph(graphs.parsed(self.path.read_bytes()), self.manifest) if is_graph else None
+
+    def graph_check(self) -> list[Finding]:
+        """Return a finding for each rule of TensorRT 10.3 that the graph breaks, even after its repairs."""
+        return [
+            Finding(f"{each}; it is broken", 1, 0, "time") for each in (self.graph.violations if self.graph else ())
+        ]
 
     def self_test(self) -> list[Finding]:
         outputs = self.engine.outputs(self.engine.test_frame(self.manifest))
@@ -57,6 +67,7 @@ class Side:
             "sha256": backend.digest,
             "backend": backend.name,
             "precision": self.manifest.precision,
+            "tensorrt_graph": self.graph and {"repaired": self.graph.repairs_by_rule},
         }
 
 
@@ -86,6 +97,8 @@ def verify(reference: Side, candidate: Side, frames: Iterable[tuple[str, Any]] |
     for role, side in (("reference", reference), ("candidate", candidate)):
         if side.manifest.self_test:
             found.cases.append(Case(f"{role}'s self-test", side.self_test()))
+        if side.graph is not None:
+            found.cases.append(Case(f"{role}'s graph", side.graph_check()))
     for name, frame, expected in _answers(reference.engine, found.criteria, frames):
         got = candidate.engine.outputs(frame)
         found.cases.append(Case(name, found.criteria.findings(expected, got, coarser.budget)))

@@ -39,7 +39,8 @@ def table(found: Verification) -> str:
     for case in found.cases:
         image = [finding.value for finding in case.findings if finding.name.startswith(found.criteria.image)]
         result = f"FAILED: {case.faults[0]}" if case.faults else "ok"
-        lines.append(f"{case.name:{width}}  {image[0]:10.2g}  {image[-1]:11.2g}  {result}")
+        errors = f"{image[0]:10.2g}  {image[-1]:11.2g}" if image else " " * 23
+        lines.append(f"{case.name:{width}}  {errors}  {result}")
     if found.divergence:
         lines.append(f"The first layer that diverges is {found.divergence}.")
     sides = (

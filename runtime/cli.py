@@ -3,7 +3,7 @@
 import json
 import signal
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from importlib import import_module
 
 import click
@@ -24,9 +24,10 @@ COMMANDS = {
     "calibrate": ("calibration", "Lower a model to FP16 or INT8, under an error budget."),
     "verify": ("export", "Compare any two of checkpoint, ONNX file and plan."),
     "bench": ("runtime", "Measure an engine's latency, throughput and memory."),
-    "doctor": ("runtime", "Say what this machine can run, and how to mend what it cannot."),
+    "doctor": ("calibration", "Say what this machine can run, prove it, and say how to mend what it cannot."),
 }
-TRAINING_PACKAGES = "torch", "deepwave", "pymust", "onnxscript"
+TRAINING_PACKAGES = "torch", "deepwave", "numba", "onnxscript", "pymust", "threadpoolctl"
+STANDARD_OUTPUT = "usct_edge.stdout"  # its key in click's context
 EXTRAS = dict.fromkeys(TRAINING_PACKAGES, "train") | dict.fromkeys(("av", "pyigtl"), "viewers")
 
 
@@ -45,9 +46,12 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         as_json = "--json" in ctx.args
+        ctx.meta[STANDARD_OUTPUT] = sys.stdout
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
         try:
-            return super().invoke(ctx)
+            # Whatever a command or a library prints goes to standard error, so that standard output is only JSON.
+            with redirect_stdout(sys.stderr) if as_json else nullcontext():
+                return super().invoke(ctx)
         except click.UsageError as error:
             if as_json:
                 click.echo(json.dumps({"error": error.format_message()}))

@@ -16,11 +16,24 @@ class Gpu(msgspec.Struct, frozen=True):
         return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
 
 
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_cuda_version() -> tuple[int, int] | None:
+    """Return the newest CUDA that the driver supports, or None if there is no driver."""
+    driver, version = _driver(), ctypes.c_int()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
 def find_gpu() -> Gpu | None:
     """The first device that CUDA_VISIBLE_DEVICES leaves, which is the one that engines use."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
+    if (driver := _driver()) is None:
         return None
     device, major, minor, name = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
     failed = (

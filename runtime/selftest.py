@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.manifest import Budget
+from usct_edge.runtime.mux import uncertainty
 
 Outputs = Mapping[str, NDArray[np.float32]]
 MOST_STORED = 8192  # values of each output
 WORST_SHARE = 1e-3  # of the values, whose mean is the worst error under a budget
-FULL_SCALE = "of full scale"
+FULL_SCALE, OF_ITSELF = "of full scale", "of itself"
 
 
 class Finding(NamedTuple):
@@ -35,6 +36,8 @@ class Finding(NamedTuple):
 
 def tolerance(name: str, budget: Budget | None) -> tuple[float, float, str]:
     """The mean and worst difference allowed, and their unit. Single precision has no `budget`."""
+    if name == uncertainty.OUTPUT:  # It spans three orders of magnitude.
+        return *((1e-3, 0.05) if budget is None else (0.03, 0.5)), OF_ITSELF
     unit = "m/s" if name == "sos" else "dB" if name.endswith("_db") else FULL_SCALE
     if budget is None:
         return *{"m/s": (0.05, 5.0), "dB": (0.02, 0.2), FULL_SCALE: (1e-3, 1e-2)}[unit], unit
@@ -53,6 +56,8 @@ def findings(expected: Outputs, got: Outputs, budget: Budget | None = None) -> I
             error = abs(got[name] - reference).ravel()
             if unit == FULL_SCALE:
                 error = error / (abs(reference).max() or 1)
+            elif unit == OF_ITSELF:
+                error = error / reference.ravel()
             yield Finding(f"{name} is off on average by", float(error.mean()), mean, unit)
             yield Finding(
                 f"{name} is off at worst by", float(error.max() if budget is None else _tail(error)), worst, unit
@@ -80,4 +85,11 @@ def against_record(recorded: Mapping[str, bytes], outputs: Outputs, budget: Budg
 
 
 def _thinned(outputs: Outputs) -> Outputs:
-    return {name: values.ravel()[:: 1 + values.size // MOST_STORED] for name, values in outputs.items()}
+    """Return a sample of each output. An even stride over (I, Q) pairs meets only I, so Q gets a sample of its own."""
+    samples = {}
+    for name, values in outputs.items():
+        stride = 1 + values.size // MOST_STORED
+        samples[name] = values.ravel()[::stride]
+        if stride % 2 == 0 and values.shape[-1] == 2:
+            samples[f"{name} (Q)"] = values.ravel()[1::stride]
+    return samples

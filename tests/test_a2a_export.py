@@ -4,7 +4,8 @@ import onnx
 import pytest
 from iq_scenes import scene
 
-from usct_edge.runtime import FrameError, UsctError, load
+from usct_edge.runtime import FrameError, UsctError, load, selftest
+from usct_edge.runtime.a2a.engine import TEST_SHAPE
 from usct_edge.runtime.backends.tensorrt import read_plan
 from usct_edge.runtime.backends.tensorrt_package import installed_packages
 from usct_edge.runtime.bundled import model_path
@@ -52,6 +53,23 @@ def test_swapped_parts_fail_the_self_test(denoiser_onnx, tmp_path):
     onnx.save(model, tmp_path / "a.onnx")
     with pytest.raises(UsctError, match="failed its self-test"):
         load(tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize("apertures", range(2, 9))
+def test_the_self_test_sees_both_parts_for_every_number_of_apertures(apertures):
+    answer = {"denoised": np.random.default_rng(0).normal(size=(apertures, *TEST_SHAPE[1:], 2)).astype("f4")}
+    for signs, passes in (((1, 1), True), ((1, -1), False), ((-1, 1), False)):
+        findings = selftest.against_record(selftest.record(answer), {"denoised": answer["denoised"] * signs}, None)
+        assert all(finding.holds for finding in findings) == passes
+
+
+def test_the_workspace_follows_the_largest_frame(cli, denoiser_onnx, tmp_path):
+    if "tensorrt_rtx" not in installed_packages() or find_gpu():
+        pytest.skip("a compile check, for TensorRT-RTX with no GPU")
+    options = "--output", tmp_path / "a2a.plan", "--package", "tensorrt_rtx", "--largest", "8,2048,2048"
+    assert "--workspace-mb" in cli("export", "tensorrt", denoiser_onnx, *options, "--workspace-mb", 64, status=2).output
+    cli("export", "tensorrt", denoiser_onnx, *options)
+    assert read_plan(tmp_path / "a2a.plan")[1].largest_input[1:] == (2048, 2048, 2)
 
 
 @edge_only

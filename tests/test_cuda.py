@@ -20,20 +20,36 @@ def name(request, needs):
 def test_recorded_copies_carry_each_new_frame(name):
     binding = cuda.open_cuda(name)
     with binding.current():
-        (sent, device), (received, _) = binding.allocate((300, 700)), binding.allocate((300, 700))
+        sent, other = binding.allocate((300, 700)), binding.allocate((300, 700))
 
         def round_trip():
-            binding.upload(sent, device)
-            binding.download(received, device)
+            binding.upload(sent)
+            binding.download(other._replace(device=sent.device))
 
         replay = binding.record(round_trip)
         for seed in range(3):
-            sent[:] = np.random.default_rng(seed).random(sent.shape)
+            sent.host[:] = np.random.default_rng(seed).random(sent.host.shape)
             replay()
             binding.synchronize()
-            np.testing.assert_array_equal(received, sent)
+            np.testing.assert_array_equal(other.host, sent.host)
         with pytest.raises(UsctError), binding.current():
-            binding.upload(sent, 8)
+            binding.upload(sent._replace(device=8))
+    binding.close()
+
+
+def test_the_gpu_reads_and_writes_mapped_memory_in_place(name):
+    binding = cuda.open_cuda(name)
+    with binding.current():
+        mapped, plain = binding.allocate((300, 700), mapped=True), binding.allocate((300, 700))
+        through_the_gpu = plain._replace(device=mapped.device)
+        mapped.host[:] = np.random.default_rng(0).random(mapped.host.shape)
+        binding.download(through_the_gpu)
+        binding.synchronize()
+        np.testing.assert_array_equal(plain.host, mapped.host)
+        plain.host[:] = 7
+        binding.upload(through_the_gpu)
+        binding.synchronize()
+        assert (mapped.host == 7).all()
     binding.close()
 
 
@@ -45,10 +61,10 @@ def test_memory_is_on_pytorchs_context_and_is_given_back(name):
     free = torch.cuda.mem_get_info()[0]
     binding = cuda.open_cuda(name)
     with binding.current():
-        host, _ = binding.allocate(tuple(tensor.shape))
-        binding.download(host, tensor.data_ptr())
+        buffer = binding.allocate(tuple(tensor.shape))
+        binding.download(buffer._replace(device=tensor.data_ptr()))
         binding.synchronize()
-        np.testing.assert_array_equal(host, tensor.cpu())
+        np.testing.assert_array_equal(buffer.host, tensor.cpu())
     held = torch.cuda.mem_get_info()[0]
     binding.close()
     assert free - held >= tensor.nbytes and torch.cuda.mem_get_info()[0] - held >= tensor.nbytes

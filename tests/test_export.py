@@ -10,7 +10,7 @@ import torch
 
 from usct_edge.export import to_onnx
 from usct_edge.runtime import UsctError, load
-from usct_edge.runtime.backends import convert
+from usct_edge.runtime.backends import convert, session
 from usct_edge.runtime.backends.tensorrt import read_plan
 from usct_edge.runtime.backends.tensorrt_package import installed_packages
 from usct_edge.runtime.bundled import FOLDER, model_path
@@ -90,7 +90,7 @@ def test_tensorrt_rtx_builds_a_real_plan_at_full_size(preset, cli, tmp_path):
 
 def test_the_bundled_files_belong_together_and_stay_small(engine):
     assert engine.manifest.provenance["checkpoint_sha256"] == sha256(model_path("mux", ".pt").read_bytes())
-    assert sum(path.stat().st_size for path in FOLDER.glob("*.*")) < 15e6
+    assert sum(path.stat().st_size for path in FOLDER.glob("*.*")) < 18e6
 
 
 def test_loading_a_checkpoint_runs_no_code(tmp_path):
@@ -104,8 +104,9 @@ def test_loading_a_checkpoint_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_every_half_precision_value_widens_exactly():
-    assert [node.op_type for node in onnx.load_from_string(convert.WIDEN).graph.node] == ["Cast"]
-    values, buffer = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(256, 256).T, np.empty(1 << 16, "f4")
-    convert.fill(buffer, values)
+@pytest.mark.parametrize("widen", [convert.fill, session.widen])
+def test_every_half_precision_value_widens_exactly(widen):
+    assert [node.op_type for node in onnx.load_from_string(session.WIDEN).graph.node] == ["Cast"]
+    values = np.tile(np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(256, 256), 17).T
+    widen(buffer := np.empty(values.size, "f4"), values)
     np.testing.assert_array_equal(buffer, values.ravel().astype("f4"))

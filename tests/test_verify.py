@@ -91,6 +91,7 @@ def test_any_two_forms_agree_and_nothing_is_drawn(cli, reduced, iq_file, tmp_pat
     )
     assert [case["name"] for case in facts["cases"]] == [
         "candidate's self-test",
+        "candidate's graph",
         "frame 0 of iq.npy",
         "frame 3 of iq.npy",
     ]

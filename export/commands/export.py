@@ -60,7 +60,11 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
     callback=options.ending_in(".plan"),
     help="The .plan file to write. Its manifest goes beside it.",
 )
-@click.option("--workspace-mb", type=click.IntRange(1, 1 << 20), default=1024, help="The GPU scratch memory to allow.")
+@click.option(
+    "--workspace-mb",
+    type=click.IntRange(1, 1 << 20),
+    help="The GPU scratch memory to allow.  [default: by the largest frame]",
+)
 @click.option("--timing-cache", type=options.FILE, help="A file that keeps kernel timings, to speed later builds.")
 @click.option("--package", type=click.Choice(["tensorrt", "tensorrt_rtx"]), help="[default: the first one installed]")
 @click.option("--largest", metavar="N,H,W", callback=_shape, help="The largest frame for A2A.  [default: 8,1024,1024]")
@@ -70,7 +74,7 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
 def tensorrt(
     model: str,
     output: Path,
-    workspace_mb: int,
+    workspace_mb: int | None,
     timing_cache: Path | None,
     package: "Package | None",
     largest: tuple[int, ...] | None,

@@ -8,25 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.backends.session import open_session, threads
-
 SHARED_FROM = 1 << 20  # samples
+MOST_THREADS = 8  # A frame's operators are too small to gain from more.
+LOOKED_UP_AT_ONCE = 1 << 16  # NumPy widens the indices to 64 bits, and this many of those stay in the CPU's cache.
 
-# An ONNX model of one Cast node, from float16 x to float32 y. It uses the processor's own instruction, and is
-# over ten times as fast as NumPy on echoes, most of which are subnormal in half precision.
-WIDEN = bytes.fromhex(
-    "08083a440a170a01781201792204436173742a090a02746f1801a001021205776964656e5a100a017812"
-    "0b0a09080a12050a0312016e62100a0179120b0a09080112050a0312016e42040a001012"
-)
+
+def threads() -> int:
+    """Return how many threads to use. Libraries count the host's cores, however few of them this process may use."""
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_THREADS)
 
 
 def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
-    if frame.dtype == np.float16:
-        binding = _widener().io_binding()
-        binding.bind_cpu_input("x", frame.ravel())
-        binding.bind_output("y", "cpu", 0, np.float32, [buffer.size], buffer.ctypes.data)
-        _widener().run_with_iobinding(binding)
-        return
     into = buffer.reshape(frame.shape)
     if frame.size < SHARED_FROM:
         _copy(into, frame)
@@ -40,6 +32,13 @@ def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
 
 
 def _copy(into: NDArray[np.float32], frame: NDArray[Any]) -> None:
+    if frame.dtype == np.float16:
+        # NumPy's own cast is slow on echoes, most of which are subnormal in half precision.
+        bits, flat = frame.ravel().view(np.uint16), into.reshape(-1)
+        for start in range(0, len(bits), LOOKED_UP_AT_ONCE):
+            part = slice(start, start + LOOKED_UP_AT_ONCE)
+            _every_half().take(bits[part], out=flat[part], mode="wrap")
+        return
     # A value past single precision becomes infinite, which the engine sees in the outputs and rescales.
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         np.copyto(into, frame, casting="unsafe")
@@ -52,5 +51,5 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 
 @cache
-def _widener() -> Any:
-    return open_session(WIDEN)
+def _every_half() -> NDArray[np.float32]:
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

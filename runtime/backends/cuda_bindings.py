@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
-from numpy.typing import NDArray
 
-from usct_edge.runtime.backends.cuda import Cuda
+from usct_edge.runtime.backends.cuda import Buffer, Cuda
 from usct_edge.runtime.errors import UsctError
 
 
@@ -26,6 +25,9 @@ class Binding(Cuda):
     def __init__(self) -> None:
         call(driver.cuInit, 0)
         self.device = call(driver.cuDeviceGet, 0)
+        kinds = driver.CUdevice_attribute
+        needed = kinds.CU_DEVICE_ATTRIBUTE_INTEGRATED, kinds.CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
+        self.is_integrated = all(call(driver.cuDeviceGetAttribute, kind, self.device) for kind in needed)
         self.context = call(driver.cuDevicePrimaryCtxRetain, self.device)
         self.owned, self.recorded = ExitStack(), ExitStack()
         try:
@@ -44,19 +46,23 @@ class Binding(Cuda):
         finally:
             call(driver.cuCtxPopCurrent)
 
-    def allocate(self, shape: tuple[int, ...]) -> tuple[NDArray[np.float32], int]:
+    def allocate(self, shape: tuple[int, ...], mapped: bool = False) -> Buffer:
         count = math.prod(shape)
-        host = call(driver.cuMemAllocHost, 4 * count)
+        host = call(driver.cuMemHostAlloc, 4 * count, driver.CU_MEMHOSTALLOC_DEVICEMAP if mapped else 0)
         self.owned.callback(call, driver.cuMemFreeHost, host)
-        device = call(driver.cuMemAlloc, 4 * count)
-        self.owned.callback(call, driver.cuMemFree, device)
-        return np.ctypeslib.as_array((ctypes.c_float * count).from_address(int(host))).reshape(shape), int(device)
+        if mapped:
+            device = call(driver.cuMemHostGetDevicePointer, host, 0)
+        else:
+            device = call(driver.cuMemAlloc, 4 * count)
+            self.owned.callback(call, driver.cuMemFree, device)
+        array = np.ctypeslib.as_array((ctypes.c_float * count).from_address(int(host))).reshape(shape)
+        return Buffer(array, int(device), mapped)
 
-    def upload(self, host: NDArray[np.float32], device: int) -> None:
-        call(driver.cuMemcpyHtoDAsync, device, host.ctypes.data, host.nbytes, self.stream)
+    def upload(self, buffer: Buffer) -> None:
+        call(driver.cuMemcpyHtoDAsync, buffer.device, buffer.host.ctypes.data, buffer.host.nbytes, self.stream)
 
-    def download(self, host: NDArray[np.float32], device: int) -> None:
-        call(driver.cuMemcpyDtoHAsync, host.ctypes.data, device, host.nbytes, self.stream)
+    def download(self, buffer: Buffer) -> None:
+        call(driver.cuMemcpyDtoHAsync, buffer.host.ctypes.data, buffer.device, buffer.host.nbytes, self.stream)
 
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self.stream)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
-from numpy.typing import NDArray
 from pycuda import driver
 
-from usct_edge.runtime.backends.cuda import Cuda
+from usct_edge.runtime.backends.cuda import Buffer, Cuda
 from usct_edge.runtime.errors import UsctError
 
 NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, which PyCUDA does not name
@@ -25,7 +24,9 @@ class Binding(Cuda):
     def __init__(self) -> None:
         with _explained():
             driver.init()
-            self.context = driver.Device(0).retain_primary_context()
+            device, kinds = driver.Device(0), driver.device_attribute
+            self.is_integrated = all(map(device.get_attribute, (kinds.INTEGRATED, kinds.CAN_MAP_HOST_MEMORY)))
+            self.context = device.retain_primary_context()
         self.owned = ExitStack()
         with self.current():
             self.queue = driver.Stream(NON_BLOCKING)
@@ -40,18 +41,20 @@ class Binding(Cuda):
             finally:
                 driver.Context.pop()
 
-    def allocate(self, shape: tuple[int, ...]) -> tuple[NDArray[np.float32], int]:
-        host = driver.pagelocked_empty(shape, np.float32)
+    def allocate(self, shape: tuple[int, ...], mapped: bool = False) -> Buffer:
+        host = driver.pagelocked_empty(shape, np.float32, mem_flags=driver.host_alloc_flags.DEVICEMAP if mapped else 0)
         self.owned.callback(host.base.free)
+        if mapped:
+            return Buffer(host, host.base.get_device_pointer(), mapped)
         device = driver.mem_alloc(host.nbytes)
         self.owned.callback(device.free)
-        return host, int(device)
+        return Buffer(host, int(device), mapped)
 
-    def upload(self, host: NDArray[np.float32], device: int) -> None:
-        driver.memcpy_htod_async(device, host, self.queue)
+    def upload(self, buffer: Buffer) -> None:
+        driver.memcpy_htod_async(buffer.device, buffer.host, self.queue)
 
-    def download(self, host: NDArray[np.float32], device: int) -> None:
-        driver.memcpy_dtoh_async(host, device, self.queue)
+    def download(self, buffer: Buffer) -> None:
+        driver.memcpy_dtoh_async(buffer.host, buffer.device, self.queue)
 
     def synchronize(self) -> None:
         self.queue.synchronize()

@@ -7,18 +7,33 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from usct_edge.runtime import gpu
 from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
 from usct_edge.runtime.backends.convert import fill
-from usct_edge.runtime.backends.session import CUDA_PROVIDER, open_session
+from usct_edge.runtime.backends.session import CUDA_PROVIDER, cuda_fault, onnxruntime, open_session, widen
 from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.installs import onnx_gpu_remedy
 from usct_edge.runtime.manifest import METADATA_KEY, Manifest, decode, sha256
 from usct_edge.runtime.models import any_manifest
 
-CUDA_REMEDY = "Run pip install 'onnxruntime-gpu[cuda,cudnn]', use a TensorRT plan, or pass --device cpu."
+
+def _uses_gpu(device: str) -> bool:
+    """Say whether a choice of device comes to the GPU. `auto` takes the CPU, with a warning, if the GPU is unusable."""
+    if device == "cpu":
+        return False
+    if gpu.find_gpu() is None:
+        if device == "cuda":
+            raise UsctError(f"CUDA was asked for, but no NVIDIA GPU was found. {NO_GPU_REMEDY}, or pass --device cpu.")
+        return False
+    if (fault := cuda_fault()) is None:
+        return True
+    message = f"ONNX Runtime cannot use the GPU: {fault.rstrip('.')}. {onnx_gpu_remedy()}"
+    if device == "cuda":
+        raise UsctError(message)
+    logging.getLogger(__name__).warning("Running on the CPU. %s", message)
+    return False
 
 
 def open_onnx(path: Path, device: str, binding: str) -> "OnnxBackend":
@@ -28,24 +43,16 @@ def open_onnx(path: Path, device: str, binding: str) -> "OnnxBackend":
 class OnnxBackend(Backend):
     def __init__(self, path: Path, device: str, model: bytes | None = None) -> None:
         """`model` is the content of a file that has not been written, with any FP16 already `rounded`."""
-        cuda = device != "cpu" and gpu.find_gpu() is not None
-        if device == "cuda" and not cuda:
-            raise UsctError(f"CUDA was asked for, but no NVIDIA GPU was found. {NO_GPU_REMEDY}, or pass --device cpu.")
+        self.on_gpu = _uses_gpu(device)
         with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
             content = model or path.read_bytes()
-            session = open_session(content, cuda and CUDA_PROVIDER in onnxruntime.get_available_providers())
+            session = open_session(content, self.on_gpu)
             metadata = session.get_modelmeta().custom_metadata_map
             if METADATA_KEY not in metadata:
                 raise UsctError(f"{path} has no usct-edge manifest. Make the file with: usct-edge export onnx")
             self.manifest = decode(metadata[METADATA_KEY], any_manifest(), path)
-        # ONNX Runtime drops to the CPU without raising when its CUDA libraries do not load.
-        self.on_gpu = session.get_providers()[0] == CUDA_PROVIDER
-        if cuda and not self.on_gpu:
-            if device == "cuda":
-                raise UsctError(f"ONNX Runtime cannot use the GPU here. {CUDA_REMEDY}")
-            logging.getLogger(__name__).warning(
-                "Running on the CPU, as ONNX Runtime cannot use the GPU. %s", CUDA_REMEDY
-            )
+        if self.on_gpu and session.get_providers()[0] != CUDA_PROVIDER:
+            raise UsctError(f"ONNX Runtime could not put {path} on the GPU. Free its memory, or pass --device cpu.")
         self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if self.on_gpu else 'the CPU'}"
         self.digest = sha256(content)
         if self.manifest.precision != "fp32" and not self.on_gpu and model is None:
@@ -64,7 +71,7 @@ class OnnxBackend(Backend):
         if not (frame.dtype == np.float32 and frame.flags.c_contiguous and frame.flags.aligned):
             if self.buffer.size != frame.size:
                 self.buffer = np.empty(frame.size, np.float32)
-            fill(self.buffer, frame)
+            (widen if frame.dtype == np.float16 else fill)(self.buffer, frame)
             frame = self.buffer.reshape(frame.shape)
         with self.turn:
             results = self.compute(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})

@@ -1,24 +1,30 @@
 """ONNX Runtime sessions, set up for one frame at a time."""
 
-import os
+import io
+from contextlib import redirect_stdout
 from functools import cache
 from typing import Any
 
-import onnxruntime
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.backends.convert import threads
+from usct_edge.runtime.backends.onnx_package import import_onnxruntime
+
+onnxruntime = import_onnxruntime()
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
-MOST_THREADS = 8  # A frame's operators are too small to gain from more.
+# An ONNX model of one Cast node, from float16 x to float32 y. It uses the processor's own instruction.
+WIDEN = bytes.fromhex(
+    "08083a440a170a01781201792204436173742a090a02746f1801a001021205776964656e5a100a017812"
+    "0b0a09080a12050a0312016e62100a0179120b0a09080112050a0312016e42040a001012"
+)
+# cuDNN and cuBLAS are loaded only when a convolution and a product first run.
+CUDA_TRIAL = """<ir_version: 8, opset_import: ["": 18]>
+trial (float[1, 1, 4, 4] x) => (float[1, 1, 1, 1] y) { z = Conv(x, x) y = MatMul(z, z) }"""
 
-if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # too late, if the program imported ONNX Runtime before this package
-    onnxruntime.disable_telemetry_events()
 
-
-def threads() -> int:
-    """Left alone, ONNX Runtime counts the host's cores, however few of them this process may use."""
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_THREADS)
-
-
-def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, cuda: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures are raised, and need no second telling.
     options.intra_op_num_threads = threads()
@@ -33,13 +39,44 @@ def open_session(model: bytes, cuda: bool = False) -> onnxruntime.InferenceSessi
     options.enable_mem_pattern = False  # Its one block for each shape of frame would add a quarter, for no speed.
     providers: list[Any] = ["CPUExecutionProvider"]
     if cuda:
-        if hasattr(onnxruntime, "preload_dlls"):
-            onnxruntime.preload_dlls()  # finds CUDA and cuDNN that pip installed
         # TF32's ten bits would bury the echoes under the direct wave's rounding.
         providers.insert(0, (CUDA_PROVIDER, {"use_tf32": 0}))
     session = onnxruntime.InferenceSession(model, options, providers)
     session.disable_fallback()
     return session
+
+
+@cache
+def cuda_fault() -> str | None:
+    """Return why ONNX Runtime cannot compute on the GPU, or None once it has done so."""
+    if CUDA_PROVIDER not in onnxruntime.get_available_providers():
+        return "this build of it has no CUDA provider"
+    from onnx.parser import parse_model
+
+    with redirect_stdout(io.StringIO()):  # ONNX Runtime prints each library that it fails to load.
+        if hasattr(onnxruntime, "preload_dlls"):
+            onnxruntime.preload_dlls()  # finds CUDA and cuDNN that pip installed
+        try:
+            session = open_session(parse_model(CUDA_TRIAL).SerializeToString(), cuda=True)
+            # It drops to the CPU without raising.
+            if session.get_providers()[0] != CUDA_PROVIDER:
+                return "its CUDA libraries are missing, or need a newer driver"
+            session.run(None, {"x": np.ones((1, 1, 4, 4), np.float32)})
+        except Exception as error:  # Its errors share no other base class.
+            return str(error).strip().partition("\n")[0]
+    return None
+
+
+def widen(buffer: NDArray[np.float32], frame: NDArray[np.float16]) -> None:
+    binding = _widener().io_binding()
+    binding.bind_cpu_input("x", frame.ravel())
+    binding.bind_output("y", "cpu", 0, np.float32, [buffer.size], buffer.ctypes.data)
+    _widener().run_with_iobinding(binding)
+
+
+@cache
+def _widener() -> Any:
+    return open_session(WIDEN)
 
 
 @cache

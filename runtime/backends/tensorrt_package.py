@@ -6,7 +6,8 @@ from typing import Any, Literal
 from usct_edge.runtime import gpu
 from usct_edge.runtime.backends import cuda
 from usct_edge.runtime.backends.base import NO_GPU_REMEDY
-from usct_edge.runtime.errors import UsctError, install_command
+from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.installs import tensorrt_remedy
 
 Package = Literal["tensorrt", "tensorrt_rtx"]
 PACKAGES: tuple[Package, ...] = "tensorrt", "tensorrt_rtx"
@@ -25,6 +26,7 @@ def builder_package(package: Package | None) -> tuple[Package, Any]:
     trt = import_package(package)
     if package == "tensorrt" and gpu.find_gpu() is None:
         raise UsctError(f"TensorRT builds a plan on the GPU that will run it, and none was found. {NO_GPU_REMEDY}.")
+    started(trt, trt.Builder)
     return package, trt
 
 
@@ -32,13 +34,20 @@ def import_package(package: Package) -> Any:
     try:
         trt = import_module(package)
     except (ImportError, OSError) as error:
-        raise UsctError(
-            f"{package} cannot be imported ({error}). Run: {install_command(package.replace('_', '-'))}. On a Jetson, "
-            "make the environment with --system-site-packages, so that it sees JetPack's TensorRT."
-        ) from error
+        raise UsctError(f"{package} cannot be imported ({error}). {tensorrt_remedy(package, error)}") from error
     if package == "tensorrt" and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
         raise UsctError(f"TensorRT {trt.__version__} is too old. Install {OLDEST[0]}.{OLDEST[1]} or later.")
     return trt
+
+
+def started(trt: Any, kind: Any) -> Any:
+    """Return a new `trt.Builder` or `trt.Runtime`."""
+    try:
+        return kind(logger(trt))
+    except TypeError as error:  # pybind11's word for a null pointer, which is what a driver that is too old gives
+        raise UsctError(
+            f"TensorRT {trt.__version__} cannot start: {logger(trt).take()}. {tensorrt_remedy(trt.__name__)}"
+        ) from error
 
 
 def logger(trt: Any) -> Any:

@@ -6,7 +6,8 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 SAMPLE = FOLDER / "sample.npz"
 IQ_SAMPLE = FOLDER / "iq.npz"
-NAMES = "mux", "a2a"
+SCANS = {"mux": SAMPLE, "a2a": IQ_SAMPLE}
+NAMES = tuple(SCANS)
 
 
 def model_path(model: str | PathLike[str], suffix: str) -> Path:

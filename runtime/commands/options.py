@@ -1,6 +1,7 @@
 """Options and output that several commands share."""
 
 import json
+import re
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from usct_edge.runtime.a2a.limits import WIDEST_RANGE_DB
+from usct_edge.runtime.cli import STANDARD_OUTPUT
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.service import DEFAULT_URL
 
@@ -19,6 +21,14 @@ class Number(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number = super().convert(value, param, ctx)
         return number if number == number else self.fail("nan is not a number.", param, ctx)
+
+
+def _speeds(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"\s*(\d+\.?\d*)\s*[,:-]\s*(\d+\.?\d*)\s*", text)):
+        raise click.BadParameter("give two speeds in m/s, such as 1480,1620")
+    return float(found[1]), float(found[2])
 
 
 PATH = click.Path(path_type=Path)
@@ -41,6 +51,13 @@ dynamic_range = click.option(
     "--dynamic-range", type=Number(1, WIDEST_RANGE_DB), help="Of B-mode, in dB.  [default: 60]"
 )
 pixel_mm = click.option("--pixel-mm", metavar="DZ,DX", help="The spacing of rows and columns, for IQ that has no grid.")
+regions = click.option("--regions", type=FILE, help="A file of masks to measure, each named roi_NAME.")
+disc = click.option(
+    "--disc", multiple=True, metavar="NAME=X,Z,RADIUS", help="A disc to measure, in mm. Repeat it for more."
+)
+colour_range = click.option(
+    "--colour-range", metavar="LOW,HIGH", callback=_speeds, help="Of a map's pictures, in m/s.  [default: 1380,1700]"
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of every random draw.")
@@ -67,8 +84,12 @@ checkpoint = click.option(
 )
 
 
-def report(as_json: bool, facts: dict[str, Any], text: str) -> None:
-    click.echo(json.dumps(facts, indent=2, default=str) if as_json else text)
+def report(as_json: bool, facts: dict[str, Any], text: str, indent: int | None = 2) -> None:
+    """Print a command's result. With --json, nothing else reaches standard output."""
+    if as_json:
+        click.echo(json.dumps(facts, indent=indent, default=str), click.get_current_context().meta[STANDARD_OUTPUT])
+    else:
+        click.echo(text)
 
 
 def unused(name: str, suffix: str = "") -> Path:

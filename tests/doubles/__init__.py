@@ -10,11 +10,11 @@ from usct_edge.runtime.backends import cuda
 GPU = gpu.Gpu("Imaginary GPU", (8, 7))
 
 
-def install(monkeypatch):
+def install(monkeypatch, integrated=False):
     """Until the test ends, this machine has a GPU, TensorRT and both bindings. Returns the device."""
-    device = Device()
+    device = Device(integrated)
     monkeypatch.setattr(gpu, "find_gpu", lambda: GPU)
-    monkeypatch.setattr(cuda, "is_installed", lambda package: package != "tensorrt_rtx")
+    monkeypatch.setattr(cuda, "is_installed", lambda package: package in ("tensorrt", "cuda.bindings", "pycuda"))
     monkeypatch.setattr(tensorrt, "_device", device)
     monkeypatch.setitem(sys.modules, "tensorrt", tensorrt)
     cuda_bindings.install(monkeypatch, device)

@@ -20,6 +20,10 @@ def install(monkeypatch, device):
         device.call("destroy")
         del table[handle]
 
+    attributes = {
+        driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED: device.integrated,
+        driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY: 1,
+    }
     functions = {
         "cuInit": lambda Flags: None,
         "cuDeviceGet": lambda ordinal: 0,
@@ -30,7 +34,11 @@ def install(monkeypatch, device):
         "cuStreamCreate": lambda Flags: device.create_stream(),
         "cuStreamDestroy": lambda hStream: discard(device.streams, hStream),
         "cuStreamSynchronize": lambda hStream: device.synchronize(hStream),
-        "cuMemAllocHost": lambda bytesize: device.allocate(device.pinned, bytesize),
+        "cuDeviceGetAttribute": lambda attrib, dev: attributes[attrib],
+        "cuMemHostAlloc": lambda bytesize, Flags: device.allocate(
+            device.pinned, bytesize, Flags & driver.CU_MEMHOSTALLOC_DEVICEMAP
+        ),
+        "cuMemHostGetDevicePointer": lambda p, Flags: device.device_pointer(p),
         "cuMemAlloc": lambda bytesize: device.allocate(device.memory, bytesize),
         "cuMemFreeHost": lambda p: device.free(device.pinned, p),
         "cuMemFree": lambda dptr: device.free(device.memory, dptr),

@@ -6,13 +6,18 @@ from itertools import count
 
 import numpy as np
 
+MAPPED_OFFSET = 1 << 56  # CUDA does not promise that the two addresses of mapped memory are the same.
+
 
 class DeviceError(Exception):
     pass
 
 
 class Device:
-    def __init__(self):
+    def __init__(self, integrated=False):
+        self.integrated = integrated
+        self.mapped = {}  # the pinned blocks that the GPU can address, by the address that it knows them by
+        self.engine_bytes = {}  # what each TensorRT object holds on the GPU
         self.handles = count(1)
         self.pinned, self.memory, self.streams, self.graphs = {}, {}, {}, {}
         self.capturing = {}
@@ -30,6 +35,12 @@ class Device:
         return [name for name, what in held.items() if what] + ["context"] * self.depth + self.misuse
 
     @property
+    def bytes_in_use(self):
+        """Of the GPU's memory, which on an integrated one holds the pinned blocks too."""
+        blocks = [*self.memory.values(), *(self.pinned.values() if self.integrated else ())]
+        return sum(map(len, blocks)) + sum(self.engine_bytes.values())
+
+    @property
     def depth(self):
         return getattr(self.thread, "depth", 0)
 
@@ -42,17 +53,25 @@ class Device:
         if self.failing == (name, self.calls[name]):
             raise DeviceError(name)
 
-    def allocate(self, table, size):
+    def allocate(self, table, size, mappable=False):
         self.call("allocate")
         assert not self.capturing, "allocation is illegal during capture"
         block = np.full(size, 0xFF, np.uint8)  # NaN, to show anything left unwritten
         table[block.ctypes.data] = block
+        if mappable:
+            self.mapped[block.ctypes.data + MAPPED_OFFSET] = block
         return block.ctypes.data
+
+    def device_pointer(self, host):
+        self.call("map")
+        assert host + MAPPED_OFFSET in self.mapped, "only memory that was allocated as mappable has a device pointer"
+        return host + MAPPED_OFFSET
 
     def free(self, table, address):
         self.call("free")
         assert not any(self.streams.values()), "memory was freed under queued work"
         del table[address]
+        self.mapped.pop(address + MAPPED_OFFSET, None)
 
     def create_stream(self):
         self.call("create_stream")

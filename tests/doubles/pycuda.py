@@ -35,12 +35,15 @@ def install(monkeypatch, device):
             device.synchronize(self.handle)
 
     class Allocation:
-        def __init__(self, table, size, shape=()):
-            self.table, self.address = table, device.allocate(table, size)
+        def __init__(self, table, size, shape=(), mappable=False):
+            self.table, self.address = table, device.allocate(table, size, mappable)
             self.__array_interface__ = {"data": (self.address, False), "shape": shape, "typestr": "<f4", "version": 3}
 
         def __int__(self):
             return self.address
+
+        def get_device_pointer(self):
+            return device.device_pointer(self.address)
 
         def free(self):
             device.free(self.table, self.address)
@@ -49,9 +52,15 @@ def install(monkeypatch, device):
         Error=DeviceError,
         Context=Context,
         Stream=Stream,
-        Device=lambda number: SimpleNamespace(retain_primary_context=Context),
+        Device=lambda number: SimpleNamespace(
+            retain_primary_context=Context, get_attribute={18: device.integrated, 19: 1}.get
+        ),
+        device_attribute=SimpleNamespace(INTEGRATED=18, CAN_MAP_HOST_MEMORY=19),
+        host_alloc_flags=SimpleNamespace(DEVICEMAP=2),
         init=lambda: None,
-        pagelocked_empty=lambda shape, dtype: np.asarray(Allocation(device.pinned, 4 * math.prod(shape), shape)),
+        pagelocked_empty=lambda shape, dtype, mem_flags=0: np.asarray(
+            Allocation(device.pinned, 4 * math.prod(shape), shape, mem_flags & 2)
+        ),
         mem_alloc=lambda size: Allocation(device.memory, size),
         memcpy_htod_async=lambda dest, src, stream: device.copy(
             (device.memory, dest), (device.pinned, src.ctypes.data), src.nbytes, stream.handle

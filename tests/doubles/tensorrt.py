@@ -6,15 +6,19 @@ test_tensorrt_api.py holds every public name and parameter here to the real bind
 import enum as _enum
 import json as _json
 import math as _math
+from collections import ChainMap as _ChainMap
 
 import numpy as _np
 
 from doubles.device import DeviceError as _DeviceError
+from usct_edge.runtime.backends.graphs import parsed as _parsed
+from usct_edge.runtime.backends.graphs import rounded as _rounded
 from usct_edge.runtime.backends.session import open_session as _open_session
 
 __version__ = "10.3.0"
 _device = None
 _TAG = b"plan"
+_SCRATCH_FRAMES = 6  # A context holds scratch memory for its largest shape.
 
 DataType = _enum.Enum("DataType", "FLOAT")
 TensorIOMode = _enum.Enum("TensorIOMode", "INPUT OUTPUT")
@@ -44,6 +48,7 @@ class _Owned:
         if self._made:
             self._on.misuse.append(f"{type(self).__name__} was released before what it made")
         self._on.objects.remove(id(self))
+        self._on.engine_bytes.pop(id(self), None)
 
     def _succeeds(self, name):
         try:
@@ -64,7 +69,8 @@ class Runtime(_Owned):
             return None
         engine = ICudaEngine(self._logger, self)
         profile, model = serialized_engine[len(_TAG) :].split(b"\n", 1)
-        session = engine._session = _open_session(model)
+        self._on.engine_bytes[id(engine)] = len(model)
+        session = engine._session = _open_session(_rounded(_parsed(model)).SerializeToString())
         tensors = session.get_inputs() + session.get_outputs()
         engine._shapes = {t.name: [size if isinstance(size, int) else -1 for size in t.shape] for t in tensors}
         engine._profile = _json.loads(profile) or [tensors[0].shape] * 3
@@ -94,6 +100,7 @@ class ICudaEngine(_Owned):
         context = IExecutionContext(self._logger, self)
         context._session, context._shapes, context._addresses, context._warm = self._session, self._shapes, {}, False
         context._profile = self._profile
+        self._on.engine_bytes[id(context)] = _SCRATCH_FRAMES * 4 * _math.prod(self._profile[2])
         return context
 
 
@@ -116,7 +123,7 @@ class IExecutionContext(_Owned):
     def execute_async_v3(self, stream_handle):
         assert self._warm or stream_handle not in self._on.capturing, "the first call cannot be captured"
         self._warm = True
-        session, memory = self._session, self._on.memory
+        session, memory = self._session, _ChainMap(self._on.memory, self._on.mapped)
         tensors = [(name, self._addresses[name], shape) for name, shape in self._shapes.items()]
 
         epochs, context, epoch = self._on.epochs, id(self), self._on.epochs[id(self)]

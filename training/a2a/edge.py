@@ -33,8 +33,9 @@ def mixtures(apertures: int, device: torch.device | None = None) -> Tensor:
     Noise is equally strong in all three. Tissue is mostly in the first, and side lobes and motion in the second.
     """
     place = torch.arange(apertures, device=device, dtype=torch.float32)
-    turn = math.pi * (place + 0.5) / (place[-1] + 1)
-    rows = torch.stack([torch.ones_like(turn), turn.cos(), (turn * place[-1]).cos()])
+    last = place.amax(0)  # TensorRT leaves a negative index undefined on an axis whose length varies.
+    turn = math.pi * (place + 0.5) / (last + 1)
+    rows = torch.stack([torch.ones_like(turn), turn.cos(), (turn * last).cos()])
     return rows / rows.square().sum(1, keepdim=True).sqrt()
 
 

@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import sys
@@ -37,7 +36,7 @@ def command(
     """Go on fitting a running denoiser to its probe's latest frames, and offer it whatever does better."""
     import torch
 
-    from usct_edge.runtime.backends.session import threads
+    from usct_edge.runtime.backends.convert import threads
     from usct_edge.runtime.service.access import read_token
     from usct_edge.runtime.service.client import Client
     from usct_edge.training.a2a.adapting import Adapter
@@ -58,7 +57,9 @@ def command(
         if once and done.outcome == "unreachable":
             raise UsctError(done.message)
         if done != last:
-            click.echo(json.dumps(done._asdict()) if as_json else f"{done.probe}: " * bool(done.probe) + done.message)
+            options.report(
+                as_json, done._asdict(), f"{done.probe}: {done.message}" if done.probe else done.message, None
+            )
         if once:
             sys.exit(0 if done.outcome == "accepted" else 1)
         last = done

@@ -1,0 +1,151 @@
+"""Proof that this machine computes the bundled models rightly, in every precision, as plans where it can run them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple, get_args
+
+import msgspec
+
+from usct_edge.calibration.cases import Cases
+from usct_edge.calibration.search import Search
+from usct_edge.export.criteria import criteria_of
+from usct_edge.export.equivalence import require_equivalence
+from usct_edge.export.graph_check import PlanGraph
+from usct_edge.export.to_tensorrt import export_plan
+from usct_edge.runtime import selftest, timing
+from usct_edge.runtime.backends import graphs
+from usct_edge.runtime.bundled import NAMES, SCANS, model_path
+from usct_edge.runtime.engine import Engine
+from usct_edge.runtime.errors import CheckError, UsctError
+from usct_edge.runtime.loading import engine_on, load
+from usct_edge.runtime.manifest import Manifest, Precision, Tensor
+from usct_edge.runtime.selection import Selection
+from usct_edge.runtime.selftest import Finding
+
+TIMED_FRAMES = 12
+OTHER_WEIGHTS = 0.8  # times the bundled ones, which moves the image far beyond any tolerance
+
+
+class Step(NamedTuple):
+    model: str
+    precision: Precision
+    name: str
+    ok: bool
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{'ok' if self.ok else 'FAILED':7}{self.model} {self.precision}, {self.name}: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Means:
+    builds_plans: bool
+    runs_plans: bool  # Otherwise ONNX Runtime stands in for them.
+    binding: str
+
+
+def prove(means: Means) -> Iterator[Step]:
+    """Yield each step as it ends. A model that cannot be built or loaded skips its remaining steps."""
+    for name in NAMES:
+        with load(name, "cpu") as reference:
+            for precision in get_args(Precision):
+                with TemporaryDirectory() as folder, ExitStack() as opened:
+                    yield from _Trial(name, precision, reference, means, Path(folder), opened).steps()
+
+
+def reduced_model(name: str, precision: Precision) -> bytes:
+    """Return a bundled model as an ONNX file in FP16 or INT8, calibrated on its bundled scan to the default budget."""
+    with load(name, "cpu") as engine:
+        criteria = criteria_of(engine.manifest)
+        search = Search(model_path(name, ".onnx"), engine, criteria, precision, criteria.budget)
+        search.measure(cases := Cases(engine, criteria, Selection.of(SCANS[name], engine.open_frames), held_out=False))
+        return search.model(search.choose(cases, fp16_around=True)).SerializeToString()
+
+
+@dataclass
+class _Trial:
+    """One model in one precision. `reference` is that model in single precision, on the CPU."""
+
+    name: str
+    precision: Precision
+    reference: Engine
+    means: Means
+    folder: Path
+    opened: ExitStack
+
+    def steps(self) -> Iterator[Step]:
+        for name, needed in (("build", self._build), ("PyTorch's answer", self._load)):
+            yield (step := self._step(name, needed))
+            if not step.ok:
+                return
+        has_shapes = criteria_of(self.reference.manifest).free_axes
+        yield self._step("other shapes" if has_shapes else "other frames", self._compare)
+        if self.reference.manifest.adaptable:
+            yield self._step("other weights", self._swap)
+        yield self._step("speed", self._time)
+
+    def _step(self, name: str, action: Callable[[], str]) -> Step:
+        try:
+            return Step(self.name, self.precision, name, True, action())
+        except Exception as error:  # Whatever a driver raises belongs in the report.
+            detail = str(error) if isinstance(error, UsctError) else f"{type(error).__name__}: {error}"
+            return Step(self.name, self.precision, name, False, detail)
+
+    def _build(self) -> str:
+        self.path = model_path(self.name, ".onnx")
+        if self.precision != "fp32":
+            self.path = self.folder / f"{self.name}.onnx"
+            self.path.write_bytes(reduced_model(self.name, self.precision))
+        if not self.means.builds_plans:
+            PlanGraph(graphs.parsed(self.path.read_bytes()), self.reference.manifest).require_valid()
+            return "no plan was built; the graph keeps TensorRT 10.3's rules"
+        manifest, _ = export_plan(self.path, plan := self.folder / f"{self.name}.plan", binding=self.means.binding)
+        self.path = plan if self.means.runs_plans else self.path
+        return f"{manifest.tensorrt_package} {manifest.tensorrt_version} built {plan.stat().st_size / 1e6:.1f} MB"
+
+    def _load(self) -> str:
+        self.engine = engine = self.opened.enter_context(load(self.path, binding=self.means.binding))
+        answer = engine.outputs(engine.test_frame(engine.manifest))
+        findings = selftest.against_record(engine.manifest.self_test, answer, engine.manifest.budget)
+        return f"on {engine.backend.name}, {_nearest_limit(findings)}"
+
+    def _compare(self) -> str:
+        """The built-in frames differ in shape where they may, and the typical frame is larger than any of them."""
+        difference = require_equivalence(self.reference.outputs, self.engine.outputs, self.engine.manifest)
+        self._require_alike(self.reference, self.engine)
+        return f"no pixel is further than {difference} from single precision on the CPU"
+
+    def _swap(self) -> str:
+        with _with_other_weights(self.reference) as expected, _with_other_weights(self.engine) as swapped:
+            found = self._require_alike(expected, swapped)
+            self._require_alike(self.reference, self.engine)
+        return f"swapped in and back out; {found}"
+
+    def _time(self) -> str:
+        frame = self.engine.typical_frame()
+        seconds = timing.seconds_each(self.engine, timing.cold_pool(lambda _: frame), TIMED_FRAMES)
+        return f"{timing.Timing.of(seconds).p50_ms} ms for a frame of {frame.shape}, checks included"
+
+    def _require_alike(self, expected: Engine, got: Engine) -> str:
+        frame, manifest = expected.prepared(expected.typical_frame()), got.manifest
+        return _nearest_limit(
+            criteria_of(manifest).findings(expected.outputs(frame), got.outputs(frame), manifest.budget)
+        )
+
+
+def _with_other_weights(engine: Engine) -> Engine:
+    """PyTorch has stored no answer for these weights, so they are judged against the same ones on the CPU."""
+    manifest: Manifest = engine.manifest
+    weights = {name: Tensor.of(OTHER_WEIGHTS * tensor.values) for name, tensor in manifest.adaptable.items()}
+    return engine_on(engine.backend.updated(msgspec.structs.replace(manifest, adaptable=weights, self_test={})))
+
+
+def _nearest_limit(findings: list[Finding]) -> str:
+    """Describe the finding that uses most of its limit. Raises CheckError if it passes that limit."""
+    worst = max(findings, key=lambda finding: finding.share)
+    if not worst.holds:
+        raise CheckError(str(worst))
+    return str(worst)
