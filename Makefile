@@ -5,7 +5,7 @@ INSTALL := $(PIP) --constraint constraints.txt
 ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
 EXTRAS := train,viewers,test,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
 
-.PHONY: demo test test-cart lint model sample denoiser iq-sample
+.PHONY: demo test test-cpus test-cart test-installs lint model sample denoiser iq-sample
 
 demo: .venv/runtime.ready
 	$(BIN)/usct-edge demo
@@ -14,15 +14,26 @@ demo: .venv/runtime.ready
 test: .venv/development.ready
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 
+# `make test` gives each of its workers one thread on a machine of two cores, and uses the widest instructions.
+BASELINE := ATEN_CPU_CAPABILITY=default ONEDNN_MAX_CPU_ISA=SSE41 MKL_ENABLE_INSTRUCTIONS=SSE4_2
+test-cpus: .venv/development.ready
+	$(BASELINE) $(BIN)/pytest --numprocesses logical --dist loadgroup $(PYTEST_FLAGS)
+	OMP_NUM_THREADS=2 $(BIN)/pytest $(PYTEST_FLAGS)
+
 # The cart's tests as JetPack 6 would run them: Python 3.10, NumPy 1.26, and no PyTorch.
 test-cart: .venv-cart/ready
 	.venv-cart/bin/pytest tests/cart -p no:cacheprovider $(PYTEST_FLAGS)
 
-.venv-cart/ready: pyproject.toml
-	PYENV_VERSION=3.10 python3.10 -m venv .venv-cart
-	.venv-cart/bin/pip install --quiet --disable-pip-version-check --editable '.[viewers,test]' 'numpy==1.26.*' "cuda-bindings<13; $(ON_LINUX_X86)"
-	.venv-cart/bin/python -c "import importlib.util as u; assert not u.find_spec('torch')"
+# It is made by the manual's own steps for a Jetson, and then pointed at this tree.
+.venv-cart/ready: pyproject.toml docs/install.md .ci/installs.py | .venv/development.ready
+	$(BIN)/python .ci/installs.py jetpack6 .venv-cart
+	.venv-cart/bin/pip install --quiet --disable-pip-version-check --editable '.[jetpack6,viewers,test]'
 	touch $@
+
+# The second downloads PyTorch 2.11 and its CUDA libraries, about 3 GB.
+test-installs: .venv/development.ready
+	$(BIN)/python .ci/installs.py resolve
+	$(BIN)/python .ci/installs.py lowest
 
 # mypy cannot follow setuptools' package-dir, so it gets a link that is named after the package.
 lint: .venv/development.ready
@@ -45,11 +56,15 @@ $(BIN)/python:
 	$(PIP) --no-deps --upgrade --target .venv/tensorrt/11 "tensorrt-cu13-bindings==11.4.0.106; $(ON_LINUX_X86)"
 	touch $@ .venv/runtime.ready
 
-# The recipe of the bundled model. It needs a GPU, and 43 GB under DATA.
-DATA ?= build/phantoms
+# The recipe of the bundled model, which goes on from release 0.3.0's weights. It needs no GPU, and 50 GB under DATA.
+# If it is stopped, the same command resumes it.
+DATA ?= build/model
 model: .venv/development.ready
-	$(BIN)/usct-edge simulate usct --output $(DATA) --count 3296 --dtype float16 --workers 5
-	$(BIN)/usct-edge train mux --data $(DATA) --minutes 3.3 --device cuda --output runtime/bundled/mux.pt --overwrite
+	$(BIN)/usct-edge simulate usct --output $(DATA)/phantoms --count 11000 --compact
+	git show 09c1f7a:runtime/bundled/mux.pt > $(DATA)/mux-0.3.0.pt
+	$(BIN)/usct-edge train mux --data $(DATA)/phantoms --continue-from $(DATA)/mux-0.3.0.pt --device cpu \
+		--epochs EPOCHS --learning-rate 0.002 --output $(DATA)/mux.pt
+	cp $(DATA)/mux.pt runtime/bundled/mux.pt
 	$(BIN)/usct-edge export onnx mux --output runtime/bundled/mux.onnx --overwrite
 
 # The bundled scan: a phantom that training never sees, from the fine solver, through a 16-bit converter with half a count of noise.

@@ -37,12 +37,16 @@ release: release-frames
 
 # For a machine whose own Python has TensorRT, both CUDA bindings, and ONNX Runtime's CUDA libraries. A Jetson has no
 # such libraries, so there: make release-gpu GPU_TESTS="gpu and not onnx_cuda"
+# GPU_EXTRA is the platform's own, from docs/install.md.
 GPU_TESTS ?= gpu
+GPU_EXTRA ?= tensorrt
 release-gpu:
 	cd dist && sha256sum --check --quiet SHA256SUMS
 	$(PYTHON) -m venv --system-site-packages .venv-gpu
-	.venv-gpu/bin/pip install --quiet --editable '.[train,viewers,test,dev,tensorrt,pycuda]'
+	.venv-gpu/bin/pip install --quiet --upgrade pip
+	.venv-gpu/bin/pip install --quiet --editable '.[train,viewers,test,dev,$(GPU_EXTRA),pycuda]'
 	rm -rf build/gpu && mkdir -p build/gpu
+	.venv-gpu/bin/usct-edge doctor --prove --output build/gpu/doctor.json
 	set -e; for model in dist/models/*.onnx; do \
 		name=build/gpu/$$(basename $$model .onnx); \
 		.venv-gpu/bin/usct-edge export tensorrt $$model --output $$name.plan; \

@@ -2,7 +2,7 @@
 FROM python:3.12-slim AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 COPY . /source
-# Add train to run the trainer from this image.
+# For a CUDA 12 driver, put tensorrt-cu12 in place of tensorrt. Add train to run the trainer from this image.
 ARG EXTRAS=tensorrt,viewers
 RUN python -m venv /opt/usct-edge && /opt/usct-edge/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
 
