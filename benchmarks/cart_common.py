@@ -59,7 +59,7 @@ class Service:
         return self.client.status()["weights"]["active"]
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:

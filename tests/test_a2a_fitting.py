@@ -117,7 +117,7 @@ def test_the_random_scanners_focus_a_point_where_it_lies():
 
 
 def test_pretraining_lowers_its_losses(cli, tmp_path):
-    options = "--scanners", 4, "--size", 64, "--minutes", 0.06, "--batch", 4
+    options = "--scanners", 4, "--size", 64, "--steps", 60, "--batch", 4
     cli("train", "a2a-start", *options, "--output", tmp_path / "a.pt")
     batch = pretraining.summarised(
         EdgeA2A(), examples.Bank(4, 64, np.random.default_rng(0), torch.device("cpu")).draw(32)

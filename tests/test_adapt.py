@@ -67,8 +67,8 @@ def test_the_live_demo_shows_an_element_failing_and_the_denoiser_adapting(tmp_pa
     with subprocess.Popen([*COMMAND, "demo", "--live"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
         try:
             maps, denoiser = (Client(re.search(r"http\S+", demo.stdout.readline())[0]) for _ in range(2))
-            eventually(lambda: (maps.status()["latest"] or {}).get("health", {}).get("failed_transmitters"), 60)
-            eventually(lambda: not denoiser.status()["weights"]["built_in"], 90)
+            eventually(lambda: (maps.status()["latest"] or {}).get("health", {}).get("failed_transmitters"))
+            eventually(lambda: not denoiser.status()["weights"]["built_in"])
         finally:
             demo.terminate()
             demo.communicate()

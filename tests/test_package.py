@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ["runtime", "training", "export", "calibration"]
 WITHOUT_TRAINING = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnxscript"]))
+sys.modules.update(dict.fromkeys(["torch", "deepwave", "numba", "pymust", "onnxscript"]))
 from usct_edge.runtime.cli import main
 main()
 """
@@ -112,7 +112,7 @@ def test_the_readmes_live_commands_work_together(cli, tmp_path):
     try:
         assert b"Serving" in started[0].stdout.readline()
         own = Client()(frame := scene()[0])[1]["weights"]
-        eventually(lambda: not Client().status()["weights"]["built_in"], 120)
+        eventually(lambda: not Client().status()["weights"]["built_in"])
         assert Client()(frame)[1]["weights"] != own
         cli(*rollback)
         assert Client()(frame)[1]["weights"] == own

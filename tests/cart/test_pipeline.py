@@ -164,11 +164,17 @@ def test_a_stream_gives_frames_and_stacks_and_says_where_it_broke(denoiser, tail
     assert (last.index, last.status) == (5, "rejected") and reason in last.reason
 
 
-def test_a_replay_keeps_its_rate_after_a_pause_in_its_source():
+def test_a_replay_keeps_its_rate_after_a_pause_in_its_source(monkeypatch):
+    clock = SimpleNamespace(now=100.0)
+
+    def wait(seconds):
+        clock.now += max(0, seconds)
+
     def jobs():
         yield Job("a", 0)
-        time.sleep(0.5)
+        wait(5)
         yield from (Job("b", index) for index in range(3))
 
-    times = [time.monotonic() for _ in sources.paced(sources.timed(jobs(), 20), threading.Event())]
-    assert times[3] - times[1] > 0.05
+    monkeypatch.setattr(sources, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    times = [clock.now for _ in sources.paced(sources.timed(jobs(), 20), SimpleNamespace(wait=wait))]
+    assert times == pytest.approx([100, 105, 105.05, 105.1])

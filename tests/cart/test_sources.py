@@ -52,15 +52,18 @@ def test_a_watched_file_is_taken_once_and_only_when_it_is_finished(tmp_path):
             file.flush()
             content = b"".join(npy.parts(FRAMES[3]))
             (folder / "paused.npy").write_bytes(content[:5000])
-            time.sleep(1.2)
+            # Files are looked at in order, so once a later one is taken, these two have been passed over.
+            np.save(folder / "witness.npy", FRAMES[0])
+            eventually(lambda: len(service.log()) >= 2)
             mapped[:], file["iq"][:] = FRAMES[1], FRAMES[2]
         del mapped
         (folder / "paused.npy").write_bytes(content)
-        eventually(lambda: len(service.log()) >= 4)
-        np.save(folder / "early.npy", FRAMES[4])
         eventually(lambda: len(service.log()) >= 5)
+        np.save(folder / "early.npy", FRAMES[4])
+        eventually(lambda: len(service.log()) >= 6)
         assert service.stop() == 0
     lines = service.log()
+    assert lines.pop(1)["source"] == "witness.npy"
     lines[1:4] = sorted(lines[1:4], key=lambda line: line["source"])
     assert [line["source"] for line in lines] == ["early.npy", "mapped.npy", "open.h5", "paused.npy", "early.npy"]
     with load("a2a", "cpu") as engine:

@@ -68,8 +68,8 @@ def losses(network: EdgeA2A, summary: Tensor) -> Tensor:
     return (torch.stack(terms) * (shown == 1)).mean((1, 2, 3))
 
 
-def pretrain(bank: Bank, seconds: float, batch: int) -> tuple[EdgeA2A, int]:
-    """Returns the network, and the steps that there was time for."""
+def pretrain(bank: Bank, seconds: float, batch: int, most_steps: int | None = None) -> tuple[EdgeA2A, int]:
+    """Train for `seconds`, or for `most_steps` if that is given. Return the network, and the steps that it took."""
     torch.backends.cudnn.benchmark = True
     network, rng = EdgeA2A(batch_norm=True).to(bank.device).train(), bank.rng
     network.anatomy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -77,7 +77,7 @@ def pretrain(bank: Bank, seconds: float, batch: int) -> tuple[EdgeA2A, int]:
     first = summarised(network, bank.draw(batch))
     kept, recent = first.new_empty(KEPT_BATCHES, *first.shape), first.new_zeros(5)
     began, steps, reports = time.monotonic(), 0, 1
-    while (done := (time.monotonic() - began) / seconds) < 1:
+    while (done := steps / most_steps if most_steps else (time.monotonic() - began) / seconds) < 1:
         if steps % REUSE == 0:
             kept[steps // REUSE % KEPT_BATCHES] = summarised(network, bank.draw(batch))
         chosen = torch.randint(min(steps // REUSE + 1, KEPT_BATCHES) * batch, (batch,), device=bank.device)

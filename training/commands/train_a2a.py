@@ -95,6 +95,7 @@ def a2a(
 @click.option("--scanners", type=click.IntRange(1), default=600, help="Random ones, of six scenes and 30 MB each.")
 @click.option("--size", type=click.IntRange(64, 256), default=256, help="Of the scenes, in pixels.")
 @click.option("--minutes", type=options.Number(0, 1e5, min_open=True), default=8, help="Of training.")
+@click.option("--steps", "most_steps", type=click.IntRange(1), help="Train for this many, in place of --minutes.")
 @click.option("--batch", type=click.IntRange(2), default=64)
 @options.seed
 @options.device
@@ -105,6 +106,7 @@ def a2a_start(
     scanners: int,
     size: int,
     minutes: float,
+    most_steps: int | None,
     batch: int,
     seed: int,
     device: str,
@@ -124,7 +126,7 @@ def a2a_start(
     refuse_existing(output, overwrite=overwrite)
     where = choose_device(device)
     torch.manual_seed(seed)
-    network, steps = pretrain(Bank(scanners, size, np.random.default_rng(seed), where), 60 * minutes, batch)
+    network, steps = pretrain(Bank(scanners, size, np.random.default_rng(seed), where), 60 * minutes, batch, most_steps)
     provenance = {
         "scanners": scanners,
         "size": size,
