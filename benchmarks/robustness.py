@@ -18,7 +18,7 @@ import torch
 
 from usct_edge.runtime.files import write_whole
 from usct_edge.training.devices import choose_device
-from usct_edge.training.mux.batches import Batches
+from usct_edge.training.mux.batches import Batches, FrameFeed
 from usct_edge.training.mux.dataset import open_dataset
 from usct_edge.training.mux.evaluation import sweep
 from usct_edge.training.mux.faults import chosen_scenarios, everyday_faults
@@ -55,9 +55,8 @@ class Contest:
         gc.collect()  # frees the last run's CUDA graph
         cuda, seconds = self.device.type == "cuda", share * self.arguments.seconds
         schedule = Schedule(0, self.arguments.batch, rate, seconds=seconds, mixed_precision=cuda, reports=1)
-        trainer = Trainer(
-            network, self.training, schedule, faults or (everyday_faults if network.trains_with_faults else None)
-        )
+        faults = faults or (everyday_faults if network.trains_with_faults else None)
+        trainer = Trainer(network, FrameFeed(self.training, faults), schedule)
         try:
             mae = trainer.fit(self.validation).mae
         except DivergedError:
@@ -79,13 +78,13 @@ class Contest:
 
     def score(self, network, rate, tried=None):
         cases = chosen_scenarios("S1,S2,S3,S4", self.geometry)
-        swept = sweep(lambda case, frames, damage: network(frames)["sos"], self.test, cases, batch=32)
+        swept = sweep(lambda case, frames, *_: network(frames)["sos"], self.test, cases, batch=32)
         return {
             "parameters": sum(weights.numel() for weights in network.parameters()),
             "learning_rate": rate,
             "validation_mae_by_rate": tried,
             "steps": self.steps,
-            "scores": {"/".join(case): asdict(scores) for case, scores in swept.scores.items()},
+            "scores": {"/".join(case): asdict(scores) for case, scores in swept.items()},
         }
 
     def entries(self, done):

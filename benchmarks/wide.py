@@ -136,7 +136,7 @@ def tools():
         "calibrate p.onnx --data iq.npy --precision fp16 --output p16.onnx",
         "export tensorrt p16.onnx --output p.plan",
         f"simulate usct --output phantoms --count 12 --geometry {QUARTER}",
-        "train mux --data phantoms --output m.pt --epochs 2",
+        "train mux --data phantoms --output m.pt --epochs 2 --keep-anyway",
         "export onnx m.pt --output m.onnx",
         "eval m.onnx --data phantoms",
         "calibrate m.onnx --data phantoms --precision fp16 --output m16.onnx",

@@ -10,7 +10,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime import matlab, npy
+from usct_edge.runtime import lowband, matlab, npy
 from usct_edge.runtime.errors import UsctError
 
 LARGEST_INTERLEAVED_BYTES = 256_000_000
@@ -75,6 +75,12 @@ def _npz(path: Path) -> Iterator[Mapping[str, Array]]:
 
 
 @contextmanager
+def _lowband(path: Path) -> Iterator[Mapping[str, Array]]:
+    with _npz(path) as stored:
+        yield {"": lowband.LowBandArray(path, stored["coefficients"].shape, int(stored["samples"][...]))}
+
+
+@contextmanager
 def _hdf5(path: Path) -> Iterator[Mapping[str, Array]]:
     import h5py
     import hdf5plugin  # noqa: F401 - registers Blosc, which zea compresses with
@@ -103,6 +109,7 @@ OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]
     ".hdf5": _hdf5,
     ".uff": _hdf5,
     ".mat": _mat,
+    lowband.SUFFIX: _lowband,
 }
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -51,6 +51,14 @@ class Result(Protocol):
         """What its frame looks like with no model, on the same scale, if that looks like anything."""
 
 
+@runtime_checkable
+class Measurable(Protocol):
+    """The result of an engine that has a `result_grid`."""
+
+    def region(self, mask: ArrayLike) -> Any:
+        """Return a named tuple of what the result reads within a mask."""
+
+
 class ElementRow(NamedTuple):
     name: str
     first: int  # element's number
@@ -93,6 +101,24 @@ class Engine(ABC):
     def settings(self) -> dict[str, Any]:
         """What shapes the results, apart from the model."""
         return {}
+
+    @property
+    def result_grid(self) -> Grid | None:
+        """The grid that all its results share, if there is one. Regions can then be measured in them."""
+        return None
+
+    @property
+    def has_uncertainty(self) -> bool:
+        return False
+
+    def require_formats(self, formats: Mapping[str, Format]) -> None:
+        """Raise FrameError if this model lacks what one of the formats holds."""
+        for name, kind in formats.items():
+            if kind.holds_uncertainty and not self.has_uncertainty:
+                raise FrameError(
+                    f"This model gives no uncertainty, so there is nothing to write as {name}. To give it one, run: "
+                    "usct-edge train mux --continue-from"
+                )
 
     @abstractmethod
     def open_frames(

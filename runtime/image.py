@@ -1,6 +1,7 @@
 """What any model's result looks like. Pictures, DICOM, NIfTI, movies, OpenIGTLink and the console all start here."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -46,6 +47,19 @@ class Image:
     scale: Scale
     title: str = ""
     sharp: bool = False  # as for `Display`
+    uncertainty: "Image | None" = None  # of each value, on the same grid
+    guess_above: float = math.inf  # the uncertainty over which a value is shown as a guess
+
+    @property
+    def guesses(self) -> "Image | None":
+        """The same image with a value of 1 where it is a guess and 0 elsewhere, if it has an uncertainty."""
+        if self.uncertainty is None:
+            return None
+        return replace(self, values=(self.uncertainty.values > self.guess_above).astype(np.float32), uncertainty=None)
+
+    @property
+    def guess_legend(self) -> str:
+        return "" if self.uncertainty is None else f"Hatched: unsure by over {self.guess_above:g} {self.scale.unit}"
 
     @property
     def display(self) -> Display:

@@ -28,16 +28,22 @@ def load(
     device: str = "auto",
     *,
     limits: "Limits | None" = None,
+    colour_range_m_s: tuple[float, float] | None = None,
     dynamic_range_db: float | None = None,
     reference: float | str | None = None,
     binding: str = "auto",
 ) -> Engine:
     """Open an .onnx file, a .plan file or a bundled model by name, and run its self-test.
 
-    `device` is auto, cpu or cuda. `limits` are for MUX-USCT, and `dynamic_range_db` and `reference` are for A2A.
-    `binding`, for plans, is auto, cuda-bindings or pycuda.
+    `device` is auto, cpu or cuda. `limits` and `colour_range_m_s` are for MUX-USCT, and `dynamic_range_db` and
+    `reference` are for A2A. `binding`, for plans, is auto, cuda-bindings or pycuda.
     """
-    settings = {"limits": limits, "dynamic_range_db": dynamic_range_db, "reference": reference}
+    settings = {
+        "limits": limits,
+        "colour_range_m_s": colour_range_m_s,
+        "dynamic_range_db": dynamic_range_db,
+        "reference": reference,
+    }
     return engine_on(open_backend(model, device, binding), **settings)
 
 

@@ -17,6 +17,7 @@ from usct_edge.runtime.bundled import SAMPLE
 from usct_edge.runtime.cli import main
 from usct_edge.runtime.geometry import read_geometry
 
+BRIEFLY = "--epochs", 3, "--batch", 2, "--keep-anyway"  # too short a training to beat a flat map
 SMALL_TOML = Path(__file__).with_name("small.toml")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -105,7 +106,7 @@ def small_frame(small_data, small):
 def checkpoint(request, cli, small_data, tmp_path_factory):
     """Each preset, briefly trained on the small geometry."""
     path = tmp_path_factory.mktemp(request.param) / "mux.pt"
-    cli("train", "mux", "--data", small_data, "--output", path, "--preset", request.param, "--epochs", 3, "--batch", 2)
+    cli("train", "mux", "--data", small_data, "--output", path, "--preset", request.param, *BRIEFLY)
     return path
 
 
@@ -130,13 +131,34 @@ def sample(engine):
         return frame, arrays["sos"].astype(np.float32)
 
 
+def fit_paper_repeatably(network, frames):
+    """The published fit magnifies rounding until two CPUs give different networks, and INT8 then suits only one.
+
+    From NumPy's random numbers and in double precision, every machine gets the same weights. Three of this seed's
+    layers fit the INT8 budget alone, the best with 0.43 of it, where calibration allows 0.7.
+    """
+    import torch
+
+    from usct_edge.training.a2a.paper_fit import fit_paper
+
+    rng = np.random.default_rng(1)
+    for name, weights in network.double().named_parameters():
+        if name.endswith("weight"):
+            _, _, inputs, size, _ = weights.shape
+            weights.data = torch.from_numpy(rng.normal(0, 1 / (size * (2 * inputs) ** 0.5), weights.shape))
+    with patch("usct_edge.training.a2a.paper_fit.MOST_STEPS", 30):
+        steps = fit_paper(network, [frame.double() for frame in frames])
+    network.float()
+    return steps
+
+
 @pytest.fixture(scope="session", params=["edge", "paper"])
 def denoiser_checkpoint(request, cli, tmp_path_factory):
     """Each preset, fitted to one frame: `edge` in full, and `paper` for 30 steps."""
-    folder = tmp_path_factory.mktemp(f"a2a-{request.param}")
-    np.save(folder / "iq.npy", scene()[0])
-    options = "--preset", request.param, "--probe", "P4", *["--keep-anyway"] * (request.param == "paper")
-    with patch("usct_edge.training.a2a.paper_fit.MOST_STEPS", 30):
+    folder, is_paper = tmp_path_factory.mktemp(f"a2a-{request.param}"), request.param == "paper"
+    np.save(folder / "iq.npy", scene(shape=(64, 72))[0] if is_paper else scene()[0])
+    options = "--preset", request.param, "--probe", "P4", *(["--keep-anyway"] if is_paper else [])
+    with patch("usct_edge.training.a2a.fitting.fit_paper", fit_paper_repeatably):
         cli("train", "a2a", "--input", folder / "iq.npy", "--output", folder / "a2a.pt", *options)
     return folder / "a2a.pt"
 

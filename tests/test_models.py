@@ -7,12 +7,16 @@ import rivals
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import gaussian_filter1d
+from stored_weights import ANSWERS, seeded
 
 from usct_edge.runtime.geometry import Geometry
 from usct_edge.runtime.mux.synthetic import synthetic_frame
+from usct_edge.training.mux.checkpoint import ADDED_IN_FORMAT_2, MUX_PRESETS
+from usct_edge.training.mux.imperfections import Imperfections, Scanner
 from usct_edge.training.mux.models import unet
 from usct_edge.training.mux.models.edge import EdgeMux
 from usct_edge.training.mux.models.paper import PaperMux
+from usct_edge.training.reference import TorchBackend
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +56,7 @@ def test_a_point_scatterer_migrates_to_its_own_cell(edge, probe, z_mm, x_mm):
     frame = pulses(geometry.arrival_us(1520))
     flight_mm = np.hypot(z_mm, geometry.source_x_mm - x_mm)[:, None] + np.hypot(z_mm, geometry.receiver_x_mm - x_mm)
     frame[geometry.echo_paths[probe]] += pulses(flight_mm[None] / 1.52 + 1.1, 0.01)[0]
-    images = seen_by(edge.migration, edge, frame)[0].unflatten(1, (6, 4)).sum(1).square().sum(1)[:, 4:]
+    images = seen_by(edge.migration, edge, frame)[0][0].sum(1).square().sum(1)[:, 4:]
     assert np.unravel_index(int(images.argmax()), images.shape) == (probe, int(z_mm / 1.5) - 4, int(x_mm / 1.5))
 
 
@@ -66,6 +70,80 @@ def test_picks_move_as_the_arrivals_do(edge, late_us):
     np.testing.assert_allclose(on_time[..., 2:], 0, atol=0.03)
     np.testing.assert_allclose((moved - on_time)[..., 2:], late_us, atol=0.05)  # under 1 m/s over a crossing
     np.testing.assert_allclose(moved - on_time, late_us, atol=0.15)
+
+
+@pytest.mark.parametrize(("z_mm", "x_mm"), [(46.5, 19.5), (109.5, 37.5)])
+def test_a_point_that_scatters_forwards_is_imaged_in_its_own_place(edge, z_mm, x_mm):
+    geometry = edge.geometry
+    frame = pulses(geometry.arrival_us(1450))  # Each trace is timed from its own arrival, whatever the speed.
+    for path, depth_mm in zip(geometry.through_paths, (150 - z_mm, z_mm), strict=True):
+        out, onward = (
+            np.hypot(depth_mm, geometry.source_x_mm - x_mm),
+            np.hypot(150 - depth_mm, geometry.receiver_x_mm - x_mm),
+        )
+        detour_us = (out[:, None] + onward - geometry.distance_mm[path]) / 1.52
+        frame[path] += pulses((geometry.arrival_us(1450)[path] + detour_us)[None], 0.05)[0]
+    from_body, from_rectum = seen_by(edge.diffraction, edge, frame)[0].sum(1)
+    image = (from_rectum + from_body.flip(1))[::2].sum(0)
+    row, column = np.unravel_index(int(image.argmax()), image.shape)
+    assert abs(row - z_mm // 3) <= 2 and column == x_mm // 3
+
+
+def test_features_mirror_as_their_frames_do(edge, sample):
+    def features(frames):
+        with torch.no_grad():
+            return edge.prepare(edge.blocks(frames))[0]
+
+    frames = torch.tensor(sample[0])[None]
+    for got, expected in (
+        (features(frames).mirrored(), features(frames.flip(2, 4))),
+        (features(frames).turned_over(), features(frames[:, [2, 3, 0, 1]])),
+    ):
+        # A band holds a whole number of rays, so a few change bands in the mirror.
+        assert max((a - b).norm() / b.norm() for a, b in zip(got, expected, strict=True)) < 0.1
+
+
+def test_rays_are_back_projected_alike_in_training_and_in_use(edge):
+    features, weights = torch.randn(2, 2, 33, 10, 15), torch.rand(2, 2, 33, 10)
+    in_training = edge.projector.train()(features, weights)
+    torch.testing.assert_close(in_training, edge.projector.eval()(features, weights))
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_imperfections_have_their_stated_size(edge, compressed):
+    geometry, basis = edge.geometry, edge.blocks.factors()[1]
+    time_us = np.arange(1000)[:, None] / 10
+    tone = np.broadcast_to(np.sin(np.pi * time_us) * np.exp(-(((time_us - 60) / 6) ** 2)), geometry.frame_shape)
+    scanner = Scanner(geometry, torch.device("cpu"), basis if compressed else None)
+
+    def response(**imperfections):
+        """Of each trace at the tone's 0.5 MHz."""
+        traces = torch.tensor(np.float32(basis @ tone if compressed else tone))
+        got = scanner(traces, Imperfections(**imperfections), np.random.default_rng(0)).numpy()
+        spectra = (np.exp(-1j * np.pi * time_us[:, 0]) @ each for each in (basis.T @ got if compressed else got, tone))
+        return np.divide(*spectra)
+
+    loss_db = -20 * np.log10(abs(response(attenuation_db_cm_mhz=0.6)[:, 0, 0]))
+    np.testing.assert_allclose(loss_db, 0.6 * 0.5 * 0.152 * (60 - 1.1 + np.array([0, 50, 0, 50])), rtol=0.02)
+    scattered = response(gain_scatter_db=1, delay_scatter_periods=0.05)[0, 0]
+    assert (20 * np.log10(abs(scattered))).std() == pytest.approx(1, rel=0.15)
+    assert (np.angle(scattered) / np.pi).std() == pytest.approx(0.05, rel=0.15)
+    element = 0.5 ** (0.5 / 0.275) ** 2
+    equalised = abs(response(equaliser=(0.55, 0.03))).mean()
+    assert equalised == pytest.approx(element**2 / (element**2 + 0.03**2), rel=0.02)
+
+
+@pytest.mark.parametrize("preset", ["edge", "paper"])
+def test_a_checkpoint_of_release_0_3_0_gives_the_map_that_it_gave(preset, small, tmp_path):
+    weights = MUX_PRESETS[preset](small).state_dict()
+    content = {"format_version": 1, "kind": "mux", "preset": preset, "geometry": msgspec.to_builtins(small)}
+    earlier = seeded({name: values for name, values in weights.items() if not name.startswith(ADDED_IN_FORMAT_2)})
+    torch.save(content | {"provenance": {}, "weights": earlier}, tmp_path / "m.pt")
+    outputs = TorchBackend(tmp_path / "m.pt").run(synthetic_frame(small))
+    with np.load(ANSWERS) as answers:
+        assert answers[preset].std() > 1
+        np.testing.assert_allclose(outputs["sos"][::4, ::4], answers[preset], atol=0.1)
+    assert "uncertainty_m_s" not in outputs
 
 
 def test_unfolding_pixels_is_pixel_shuffle():

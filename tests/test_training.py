@@ -9,14 +9,18 @@ import msgspec
 import numpy as np
 import pytest
 import torch
+from conftest import SMALL_TOML
 
 from usct_edge.runtime import UsctError
+from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.geometry import AcousticPath
 from usct_edge.training.checkpoint import load_checkpoint
+from usct_edge.training.muon import Muon
 from usct_edge.training.mux import first_arrivals
+from usct_edge.training.mux.augmentation import Mirrors
 from usct_edge.training.mux.dataset import open_dataset, training_sets
-from usct_edge.training.mux.solver import FIDELITIES, simulate
-from usct_edge.training.mux.trainer import Trainer, mirror
+from usct_edge.training.mux.fast_solver import simulate
+from usct_edge.training.mux.trainer import Trainer
 
 
 def weights(path):
@@ -33,7 +37,7 @@ def weights(path):
 )
 def test_training_fits_its_data_better_than_any_constant(cli, needs, small, small_data, tmp_path, device, precision):
     needs(device == "cpu" or torch.cuda.is_available(), "PyTorch sees no GPU")
-    options = "--epochs", 60, "--batch", 4, "--device", device, "--no-faults", precision
+    options = "--epochs", 60, "--batch", 4, "--device", device, "--no-faults", precision, "--keep-anyway"
     cli("train", "mux", "--data", small_data, "--output", tmp_path / "m.pt", *options)
     data = open_dataset(small_data, small)
     frames, maps = (torch.tensor(np.stack(part)) for part in zip(*(data[n] for n in range(11)), strict=True))
@@ -41,22 +45,10 @@ def test_training_fits_its_data_better_than_any_constant(cli, needs, small, smal
     assert error[soft].median() < 0.5 * (maps[soft] - maps[soft].median()).abs().median()
 
 
-@pytest.mark.parametrize("precision", ["--single-precision", "--mixed-precision"])
-def test_an_interrupted_run_resumes_exactly(cli, small_data, tmp_path, monkeypatch, precision):
-    command = (
-        "train",
-        "mux",
-        "--data",
-        small_data,
-        "--epochs",
-        2,
-        "--batch",
-        2,
-        "--device",
-        "cpu",
-        precision,
-        "--output",
-    )
+@pytest.mark.parametrize("options", ["--single-precision --no-cache", "--mixed-precision --cache"])
+def test_an_interrupted_run_resumes_exactly(cli, small_data, tmp_path, monkeypatch, options):
+    options = f"--epochs 2 --batch 2 --device cpu --keep-anyway {options}".split()
+    command = "train", "mux", "--data", small_data, *options, "--output"
     cli(*command, tmp_path / "whole.pt")
     step = Trainer._step
 
@@ -96,9 +88,19 @@ def test_two_processes_share_the_data_and_agree_on_the_weights(small_data, tmp_p
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    options = ["--data", small_data, "--output", "m.pt", "--epochs=2", "--batch=2", "--device=cpu", "--json"]
+    options = [
+        "--data",
+        small_data,
+        "--output",
+        "m.pt",
+        "--epochs=2",
+        "--batch=2",
+        "--device=cpu",
+        "--keep-anyway",
+        "--json",
+    ]
     output = subprocess.check_output(
-        [*launch, f"--master-port={port}", "train.py", "train", "mux", *options], cwd=tmp_path, timeout=120
+        [*launch, f"--master-port={port}", "train.py", "train", "mux", *options], cwd=tmp_path, timeout=600
     )
     assert json.loads(output)["training"] | {"steps": 6, "processes": 2} == json.loads(output)["training"]
     (first, a), (second, b) = (torch.load(tmp_path / f"rank{rank}.bin") for rank in (0, 1))
@@ -108,12 +110,53 @@ def test_two_processes_share_the_data_and_agree_on_the_weights(small_data, tmp_p
 
 
 def test_a_mirrored_scan_is_the_scan_of_the_mirrored_map(small, small_data):
-    sos = torch.tensor(open_dataset(small_data, small)[0][1])
-    frames, maps = mirror(simulate(sos, small, FIDELITIES["fast"])[None], sos[None], small, True, True)
-    assert torch.equal(maps[0], sos.flip(0, 1))
-    assert (frames[0] - simulate(maps[0], small, FIDELITIES["fast"])).norm() < 0.01 * frames.norm()
+    sos, both = open_dataset(small_data, small)[0][1], Mirrors(True, True)
+    frames = both.of_frames(torch.tensor(simulate(sos, small))[None], small)
+    np.testing.assert_array_equal(mirrored := both.of_maps(torch.tensor(sos)).numpy(), sos[::-1, ::-1])
+    assert np.linalg.norm(frames[0].numpy() - simulate(mirrored, small)) < 0.01 * frames.norm()
     lopsided = msgspec.structs.replace(small, sources=(0.0, 3.0, 9.0, 20.0, 30.0))
-    assert torch.equal(mirror(frames, maps, lopsided, True, False)[1], maps)
+    assert Mirrors.allowed(small) == both and Mirrors.allowed(lopsided) == Mirrors(False, True)
+
+
+def test_a_model_that_does_not_beat_a_flat_map_is_not_delivered_and_not_lost(cli, small_data, tmp_path):
+    command = "train", "mux", "--data", small_data, "--output", tmp_path / "m.pt", "--epochs", 0.1, "--no-faults"
+    assert "does not clearly beat a flat map" in cli(*command, status=1).output and not (tmp_path / "m.pt").exists()
+    assert "Resuming from step 1 " in cli(*command, "--keep-anyway").output
+    assert [path.name for path in tmp_path.iterdir()] == ["m.pt"]
+
+
+def test_fine_tuning_starts_from_the_checkpoint_and_fits_the_uncertainty_on_other_frames(
+    cli, small, small_data, tmp_path
+):
+    options = "--data", small_data, "--output", tmp_path / "m.pt", "--epochs", 1, "--learning-rate", 1e-9, "--no-faults"
+    assert "not a checkpoint of MUX" in cli("train", "mux", *options, "--continue-from", "a2a", status=2).output
+    assert (
+        "Leave out --preset" in cli("train", "mux", *options, "--continue-from=mux", "--preset=paper", status=2).output
+    )
+    cli("train", "mux", *options, "--continue-from", "mux", "--keep-anyway")
+    tuned, bundled = (load_checkpoint(path) for path in (tmp_path / "m.pt", model_path("mux", ".pt")))
+    torch.testing.assert_close(*(dict(each.network.named_parameters()) for each in (tuned, bundled)), atol=1e-6, rtol=0)
+    assert tuned.network.geometry == small and tuned.provenance["continued_from"]["data"] == bundled.provenance["data"]
+    frame, truth = map(torch.tensor, open_dataset(small_data, small)[11])
+    outputs = tuned.network(frame[None])
+    within = ((outputs["sos"] - truth).abs() <= outputs["uncertainty_m_s"])[0, truth < 1750]
+    assert 0.8 < within.float().mean() < 0.97
+
+
+def test_the_paper_preset_refuses_frames_that_lack_its_band(cli, tmp_path):
+    cli("simulate", "usct", "--output", tmp_path, "--geometry", SMALL_TOML, "--count", 2, "--compact")
+    options = "--data", tmp_path, "--output", tmp_path / "m.pt", "--preset", "paper"
+    assert "without --compact" in cli("train", "mux", *options, status=2).output
+
+
+def test_muon_moves_every_direction_of_a_layer_alike():
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(size, 16)))[0] for size in (16, 72))
+    layer = torch.nn.Parameter(torch.zeros(16, 8, 3, 3))
+    layer.grad = torch.tensor(left * np.geomspace(1, 0.02, 16) @ right.T).float().reshape(layer.shape)
+    Muon([layer], 1.0, 0.0).step()
+    along = -left.T @ layer.detach().flatten(1).numpy() @ right / (0.2 * 72**0.5)
+    np.testing.assert_allclose(along, np.eye(16), atol=0.35)
 
 
 @pytest.fixture

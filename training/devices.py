@@ -18,6 +18,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
 
 
+def has_native_half_precision(device: torch.device) -> bool:
+    """Say whether mixed precision is faster here. A CPU with no bfloat16 instructions emulates them slowly."""
+    return device.type == "cuda" or (torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
+
+
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 

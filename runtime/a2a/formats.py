@@ -5,9 +5,9 @@ from typing import IO, Any
 import numpy as np
 
 from usct_edge.runtime.a2a.result import Result
+from usct_edge.runtime.formats.array import save_mat
 from usct_edge.runtime.job import Job
 
-MAT_TITLE = b"MATLAB 5.0 MAT-file, from usct-edge".ljust(116)  # in place of SciPy's, which holds the time
 MOST_CINE_BYTES = 1 << 29  # of IQ, which waits in memory
 
 
@@ -16,7 +16,7 @@ def write_npz(stream: IO[bytes], job: Job) -> None:
 
 
 def write_mat(stream: IO[bytes], job: Job) -> None:
-    _save_mat(stream, _for_matlab(job) | _grid(job))
+    save_mat(stream, _for_matlab(job) | _grid(job))
 
 
 class MatCine:
@@ -33,7 +33,7 @@ class MatCine:
         # Stacked as MATLAB keeps them, first axis fastest.
         arrays = {name: np.array([np.transpose(each[name]) for each in self.frames]).T for name in self.frames[0]}
         self.frames.clear()
-        _save_mat(self.stream, arrays | self.grid)
+        save_mat(self.stream, arrays | self.grid)
 
 
 def _arrays(job: Job) -> dict[str, Any]:
@@ -47,11 +47,3 @@ def _for_matlab(job: Job) -> dict[str, Any]:
 
 def _grid(job: Job) -> dict[str, Any]:
     return job.grid.as_arrays() if job.grid else {}
-
-
-def _save_mat(stream: IO[bytes], arrays: dict[str, Any]) -> None:
-    from scipy.io import savemat
-
-    savemat(stream, arrays)
-    stream.seek(0)
-    stream.write(MAT_TITLE)

@@ -1,7 +1,9 @@
 import logging
 import sys
+from collections import deque
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,11 +11,16 @@ from usct_edge.runtime.commands import options
 from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.service import LOOPBACK, PORT
 
+if TYPE_CHECKING:
+    from usct_edge.runtime.engine import Engine
+    from usct_edge.runtime.job import Job
+    from usct_edge.runtime.regions import Regions
+
 SLICER_PORT = 18944
 ANY_PORT = click.IntRange(0, 65535)
 FORMATS_HELP = (
-    "With commas between: npy, png, dicom, nifti, movie; attention (maps); npz, mat, mat-cine, dicom-cine, "
-    "comparison (IQ); or none.  "
+    "With commas between: npy, png, dicom, nifti, movie, npz, mat; for maps attention, and the first five with "
+    "-uncertainty; for IQ mat-cine, dicom-cine, comparison; or none.  "
     "[default: npy,png; for a service with no --output, none]"
 )
 
@@ -25,6 +32,16 @@ def _reference(context: click.Context, option: click.Parameter, text: str | None
         return text  # a name, which the engine checks
 
 
+def _regions(engine: "Engine", file: Path | None, discs: tuple[str, ...]) -> "Regions":
+    from usct_edge.runtime.regions import chosen_regions
+
+    if not (file or discs):
+        return {}
+    if (grid := engine.result_grid) is None:
+        raise UsctError("run measures --disc and --regions in maps. For IQ, pass them to usct-edge eval.")
+    return chosen_regions((len(grid.rows_m), len(grid.columns)), grid, file, discs)
+
+
 @click.command()
 @options.engine
 @click.option("--input", "source", type=options.PATH, help="A file, a folder, or - for .npy frames on standard input.")
@@ -33,6 +50,9 @@ def _reference(context: click.Context, option: click.Parameter, text: str | None
 @options.device
 @click.option("--probe", help="The probe's name, for the log, the health report and its own weights.")
 @click.option("--limits", type=options.FILE, help="A TOML file of health thresholds, for maps.")
+@options.colour_range
+@options.disc
+@options.regions
 @options.dynamic_range
 @click.option(
     "--reference",
@@ -73,6 +93,9 @@ def command(
     device: str,
     probe: str | None,
     limits: Path | None,
+    colour_range: tuple[float, float] | None,
+    disc: tuple[str, ...],
+    regions: Path | None,
     dynamic_range: float | None,
     reference: float | str | None,
     pixel_mm: str | None,
@@ -123,17 +146,20 @@ def command(
     serve = serve or not given or any(option is not None for option in (host, port, token_file, tls_cert, tls_key))
     formats = formats or ("none" if serve and output is None else "npy,png")
     output, host = output or options.unused("out"), LOOPBACK if host is None else host
-    settings = {"limits": limits and read_limits(limits), "dynamic_range_db": dynamic_range, "reference": reference}
+    settings: dict[str, Any] = {"colour_range_m_s": colour_range}
+    settings |= {"limits": limits and read_limits(limits), "dynamic_range_db": dynamic_range, "reference": reference}
+    last_served: deque[Job] = deque(maxlen=1)
     with ExitStack() as opened:
         # Whatever can refuse to start does so before earlier results are touched.
-        loaded = opened.enter_context(load(engine, device, binding=binding, **settings))  # type: ignore[arg-type]
+        loaded = opened.enter_context(load(engine, device, binding=binding, **settings))
         wanted = chosen(formats, loaded.formats())
+        loaded.require_formats(wanted)
         if "dicom-cine" in wanted and given and not given.is_timed:
             raise UsctError("A DICOM cine states the time between its frames. Pass --frame-rate.")
         if pixel_mm and not loaded.frames_are_images:
             raise UsctError("--pixel-mm is for IQ. A map's spacing is its model's, so leave it out.")
         probe = checked_name(probe) or loaded.settings.get("fitted_for")
-        labels = Labels(probe, read_spacing(pixel_mm) if pixel_mm else None)
+        labels = Labels(probe, read_spacing(pixel_mm) if pixel_mm else None, _regions(loaded, regions, disc))
         files = given.files(loaded, output, opened) if given else []
         access = viewers = None
         if serve:
@@ -153,18 +179,23 @@ def command(
         ending, progress = opened.enter_context(Ending()), Progress(len(files) if can_wait else None)
         with closing(progress), running(keeper, writer, labels, ending, access, viewers) as pipeline:
             pipeline.watchers.append(progress.see)
+            if labels.regions:
+                pipeline.watchers.append(lambda job: last_served.append(job) if job.status == "ok" else None)
             if access:
-                click.echo(f"Serving on {access.url} with {loaded.backend.name}. The log is in {output}", err=as_json)
+                click.echo(f"Serving on {access.url} with {loaded.backend.name}. The log is in {output}")
                 if not (access.tls or is_loopback(host)):
                     logging.warning("Frames and the token cross the network unencrypted. Pass --tls-cert.")
             if viewers:
-                click.echo(f"OpenIGTLink on {LOOPBACK}:{viewers.getsockname()[1]}", err=as_json)
+                click.echo(f"OpenIGTLink on {LOOPBACK}:{viewers.getsockname()[1]}")
             if given:
                 pipeline.feed(map(labels.label, given.jobs(loaded, files, ending.stopping, progress.expect)))
             signalled = ending.wait()
     counts = pipeline.counts
     if signalled and can_wait:
         raise UsctError(f"Stopped before the end of the input. The first {pipeline.taken} frames are in {output}.")
+    measured = [(job.number, *each) for job in last_served for each in job.measurements().items()]
+    for number, name, found in () if as_json else measured:
+        click.echo(f"{name} in frame {number}: {found}")
     options.report(
         as_json,
         {
@@ -172,6 +203,7 @@ def command(
             **counts,
             "stopped": signalled,
             "failed_writes": writer.unsaved,
+            **({"regions": {name: found._asdict() for _, name, found in measured}} if measured else {}),
             "output": output,
             "backend": loaded.backend.name,
         },

@@ -17,6 +17,7 @@ from usct_edge.runtime.loading import load, open_backend
 from usct_edge.runtime.mux import figures as map_figures
 from usct_edge.runtime.mux.engine import MuxEngine
 from usct_edge.runtime.mux.health import Health
+from usct_edge.runtime.mux.image import map_image
 from usct_edge.runtime.stream import results
 from usct_edge.runtime.stream.ending import Ending
 from usct_edge.runtime.stream.pipeline import Pipeline
@@ -52,12 +53,12 @@ def _maps(output: Path, picture: Path, device: str) -> None:
     with MuxEngine(open_backend("mux", device)) as engine:
         _run(engine, output, *jobs.values())
 
-    maps = {"True map\n(simulated)": truth}
+    maps = {"True map\n(simulated)": map_image(truth, None, engine.geometry)}
     for name, job in jobs.items():
         sos, health = job.result.array, job.result.health
         assert isinstance(health, Health)
         error = abs(sos - truth)[truth < SOFT_TISSUE_BELOW_M_S].mean()
-        maps[f"{name}\nerror {error:.1f} m/s"] = sos
+        maps[f"{name}\nerror {error:.1f} m/s"] = job.image
         click.echo(
             f"{name}: soft-tissue error {error:.1f} m/s in {job.result.latency_ms:.0f} ms; {health.verdict}, "
             f"failed transmitters {health.failed_transmitters}, failed receivers {health.failed_receivers}"

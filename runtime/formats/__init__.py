@@ -11,6 +11,10 @@ class Format(NamedTuple):
     ending: str
     writer: str  # module:name of a function of (stream, job) or, for a clip, of a `Clip`
     is_clip: bool = False
+    holds_uncertainty: bool = False  # in place of the result itself
+
+    def for_uncertainty(self) -> "Format":
+        return self._replace(ending=f".uncertainty{self.ending}", holds_uncertainty=True)
 
     def load(self) -> Any:
         return resolve_name(self.writer)

@@ -87,7 +87,7 @@ def _described(job: Job, plane: Plane) -> Dataset:
         **dict.fromkeys(UNKNOWN),
         SpecificCharacterSet="ISO_IR 192",
         StudyInstanceUID=f"2.25.{job.run.int}",
-        SeriesInstanceUID=f"2.25.{uuid.uuid5(job.run, repr(job.series)).int}",
+        SeriesInstanceUID=f"2.25.{uuid.uuid5(job.run, repr((job.series, scale.name))).int}",
         SOPInstanceUID=uid.generate_uid(None),
         InstanceCreationDate=f"{now:%Y%m%d}",
         InstanceCreationTime=f"{now:%H%M%S}",

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from usct_edge.runtime import image
@@ -13,6 +14,7 @@ from usct_edge.runtime.job import Job
 
 BEYOND, INK, PAPER = 253, 254, 255  # palette indices
 LEFT, TOP, RIGHT, BOTTOM = 64, 34, 104, 76  # margins in pixels
+LINE, HATCH_PITCH = 22, 7  # pixels
 
 
 def write(stream: IO[bytes], job: Job) -> None:
@@ -23,16 +25,25 @@ def write(stream: IO[bytes], job: Job) -> None:
 def drawn(shown: image.Image) -> Image.Image:
     display, (_, _, low, high, colours, *_) = shown.display, shown.scale
     shades = display((shown.values - low) * (SHADES / (high - low)), 0).clip(0, len(colours) // 3 - 1).astype(np.uint8)
-    picture = _surround(display.down, display.across, shown.scale, shown.title).copy()
+    if (guesses := shown.guesses) is not None:
+        hatched = _hatching(shades.shape) & (display(guesses.values, 0) > 0.5)
+        # Ink would vanish on the darkest shades.
+        shades[hatched] = np.where(shades[hatched] < SHADES // 4, PAPER, INK)
+    picture = _surround(display.down, display.across, shown.scale, shown.title, shown.guess_legend).copy()
     picture.paste(Image.frombytes("P", shades.shape[::-1], shades.tobytes()), (LEFT, TOP))
     return picture
 
 
 @lru_cache(maxsize=4)
-def _surround(down: Axis, across: Axis, scale: Scale, title: str) -> Image.Image:
+def _hatching(shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    return np.indices(shape).sum(0) % HATCH_PITCH == 0
+
+
+@lru_cache(maxsize=4)
+def _surround(down: Axis, across: Axis, scale: Scale, title: str, legend: str) -> Image.Image:
     right, bottom, centre = LEFT + across.pixels, TOP + down.pixels, LEFT + across.pixels / 2
     bar_bottom = max(bottom, TOP + 160)
-    picture = Image.new("P", (right + RIGHT, bar_bottom + BOTTOM), PAPER)
+    picture = Image.new("P", (right + RIGHT, bar_bottom + BOTTOM + (LINE if legend else 0)), PAPER)
     picture.putpalette(scale.colours.ljust(3 * PAPER, b"\0") + b"\xff" * 3)
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
 
@@ -49,6 +60,7 @@ def _surround(down: Axis, across: Axis, scale: Scale, title: str) -> Image.Image
     label(6, TOP - 12, down.label, "ls")
     label(centre, TOP - 12, title, "ms")
     label(centre, bottom + 42, across.label, "ms")
+    label(picture.width / 2, picture.height - 10 - LINE, legend, "ms")
     label(picture.width / 2, picture.height - 10, "Research use only", "ms")
 
     left, top = right + 18, TOP

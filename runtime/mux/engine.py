@@ -2,7 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,49 +12,36 @@ from numpy.typing import ArrayLike, NDArray
 from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.engine import ElementRow, Engine, as_array
 from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.formats import Format
-from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.formats import SHARED, Format
 from usct_edge.runtime.grid import Grid
-from usct_edge.runtime.image import Image
-from usct_edge.runtime.mux import consistency
+from usct_edge.runtime.mux import consistency, uncertainty
 from usct_edge.runtime.mux.frames import Stack, by_path, expected, frame_shapes, open_frames
 from usct_edge.runtime.mux.health import STATES, Health, assess
-from usct_edge.runtime.mux.image import map_image
+from usct_edge.runtime.mux.image import checked_colour_range, map_grid
 from usct_edge.runtime.mux.limits import DEAD_DB, NOISY_DB, Limits
 from usct_edge.runtime.mux.manifest import MuxManifest
+from usct_edge.runtime.mux.result import Result
 from usct_edge.runtime.mux.synthetic import synthetic_frame
-
-
-@dataclass(frozen=True)
-class Result:
-    sos: NDArray[np.float32]  # (rows, columns), m/s
-    health: Health
-    attention: NDArray[np.float32]  # (path, source): each path's weights sum to 1
-    routing: NDArray[np.float32]  # (path, region, coarse row, coarse column): each cell's weights sum to 1
-    latency_ms: float
-    geometry: Geometry = field(repr=False)
-
-    @property
-    def array(self) -> NDArray[np.float32]:
-        return self.sos
-
-    def image(self, grid: Grid | None = None) -> Image:
-        return map_image(self.sos, self.geometry, self.health.verdict)
-
-    def unprocessed(self, frame: NDArray[Any], grid: Grid | None) -> None:
-        return None
 
 
 class MuxEngine(Engine):
     manifest: MuxManifest
-    own_formats: ClassVar = {"attention": Format(".attention.png", "usct_edge.runtime.mux.figures:write_attention")}
+    own_formats: ClassVar = {
+        "npz": Format(".npz", "usct_edge.runtime.mux.formats:write_npz"),
+        "mat": Format(".mat", "usct_edge.runtime.mux.formats:write_mat"),
+        "attention": Format(".attention.png", "usct_edge.runtime.mux.figures:write_attention"),
+        **{f"{name}-uncertainty": kind.for_uncertainty() for name, kind in SHARED.items()},
+    }
     sample_axes = "path, source, time, receiver"
 
-    def __init__(self, backend: Backend, limits: Limits | None = None) -> None:
+    def __init__(
+        self, backend: Backend, limits: Limits | None = None, colour_range_m_s: tuple[float, float] | None = None
+    ) -> None:
         super().__init__(backend)
         if not isinstance(limits, Limits | None):
             raise UsctError(f"limits is a {type(limits).__name__}. Pass Limits, such as Limits(weak_db=-4).")
         self.geometry, self.limits = self.manifest.geometry, limits or Limits()
+        self.colour_range_m_s = checked_colour_range(colour_range_m_s)
         self._check = consistency.FrameCheck(self.geometry)
 
     @staticmethod
@@ -64,6 +51,14 @@ class MuxEngine(Engine):
     @property
     def settings(self) -> dict[str, Any]:
         return {"limits": self.limits, "geometry": self.geometry}
+
+    @property
+    def result_grid(self) -> Grid:
+        return map_grid(self.geometry)
+
+    @property
+    def has_uncertainty(self) -> bool:
+        return uncertainty.OUTPUT in self.manifest.self_test
 
     def open_frames(self, path: Path, key: str | None = None, axes: str | None = None) -> AbstractContextManager[Stack]:
         if axes is not None:
@@ -80,10 +75,13 @@ class MuxEngine(Engine):
             raise FrameError(f"The frame is unusable: {health.reason}. Remedy: {health.action}.", health)
         if health.verdict == "degraded" and self._let_in_failed(health):
             outputs = self.outputs(self._silenced(frame, health))
-        if not np.isfinite(outputs["sos"]).all():
+        maps = outputs["sos"], outputs.get(uncertainty.OUTPUT)
+        if not all(values is None or np.isfinite(values).all() for values in maps):
             raise FrameError("The model gave NaN for this frame. Acquire it again.", health)
         latency_ms = 1e3 * (time.perf_counter() - began)
-        return Result(outputs["sos"], health, outputs["attention"], outputs["routing"], latency_ms, self.geometry)
+        return Result(
+            *maps, health, outputs["attention"], outputs["routing"], latency_ms, self.geometry, self.colour_range_m_s
+        )
 
     def prepared(self, frame: ArrayLike) -> NDArray[Any]:
         frame, shapes = as_array(frame), frame_shapes(self.geometry)

@@ -3,36 +3,45 @@
 from typing import IO
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from numpy.typing import NDArray
 
 from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.image import Image
 from usct_edge.runtime.job import Job
-from usct_edge.runtime.mux.engine import Result
-from usct_edge.runtime.mux.image import WINDOW_M_S, palette
+from usct_edge.runtime.mux.result import Result
 
 
-def show_map(axes: Axes, sos: NDArray[np.float32], geometry: Geometry, title: str) -> AxesImage:
-    colours = palette() / 255
+def show_map(axes: Axes, image: Image, geometry: Geometry, title: str) -> AxesImage:
+    """Draw a map, hatched where it is a guess."""
+    colours = np.frombuffer(image.scale.colours, np.uint8).reshape(-1, 3) / 255
     shades = ListedColormap(colours[:-1]).with_extremes(over=tuple(colours[-1]))
     axes.set_title(title, fontsize=10, parse_math=False)
     axes.set_xlabel("x (mm)")
-    low, high = WINDOW_M_S
-    return axes.imshow(sos, shades, vmin=low, vmax=high, extent=_extent(geometry), interpolation="nearest")
+    low, high = image.scale.low, image.scale.high
+    shown = axes.imshow(image.values, shades, vmin=low, vmax=high, extent=_extent(geometry), interpolation="nearest")
+    if (guesses := image.guesses) is not None and guesses.values.any():
+        x_mm, z_mm = (np.arange(size) * geometry.pixel_mm for size in (geometry.columns, geometry.rows))
+        axes.contourf(x_mm, z_mm, guesses.values, [0.5, 1.5], colors="none", hatches=["/////"])
+    return shown
 
 
-def side_by_side(rows: list[dict[str, NDArray[np.float32]]], geometry: Geometry) -> Figure:
+def side_by_side(rows: list[dict[str, Image]], geometry: Geometry) -> Figure:
     """Each row is maps by their titles."""
     height = 1.7 * min(3, geometry.rows / geometry.columns) + 0.7
     figure = Figure((1.9 * len(rows[0]) + 1.3, height * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), len(rows[0]), squeeze=False, sharex=True, sharey=True)
-    for line, maps in zip(grid, rows, strict=True):
-        images = [show_map(axes, sos, geometry, title) for axes, (title, sos) in zip(line, maps.items(), strict=True)]
-        line[0].set_ylabel("z (mm)")
-    figure.colorbar(images[0], ax=grid, label="speed of sound (m/s)", extend="max", aspect=30 * len(rows))
+    with rc_context({"hatch.linewidth": 0.4}):
+        for line, maps in zip(grid, rows, strict=True):
+            shown = [
+                show_map(axes, each, geometry, title) for axes, (title, each) in zip(line, maps.items(), strict=True)
+            ]
+            line[0].set_ylabel("z (mm)")
+    figure.colorbar(shown[0], ax=grid, label="speed of sound (m/s)", extend="max", aspect=30 * len(rows))
+    figure.supxlabel(max(image.guess_legend for image in rows[0].values()), fontsize=9)
     return figure
 
 
@@ -58,7 +67,7 @@ def write_attention(stream: IO[bytes], job: Job) -> None:
     upper.colorbar(image, ax=axes, label="weight")
 
     panels = lower.subplots(1, len(names) + 1, sharey=True)
-    lower.colorbar(show_map(panels[0], result.sos, geometry, "map"), ax=panels[0], label="m/s", extend="max")
+    lower.colorbar(show_map(panels[0], result.image(), geometry, "map"), ax=panels[0], label="m/s", extend="max")
     panels[0].set_ylabel("z (mm)")
     for axes, name, share in zip(panels[1:], names, result.routing.sum(1), strict=True):
         image = axes.imshow(share, "magma", vmin=0, vmax=1, extent=_extent(geometry))

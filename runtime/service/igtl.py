@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pyigtl
 
+from usct_edge.runtime.image import Image
 from usct_edge.runtime.job import Job
 from usct_edge.runtime.service.monitor import Monitor
 
@@ -13,14 +14,19 @@ MOST_CLIENTS = 4
 
 
 def message(job: Job) -> bytes:
-    plane = job.image.plane()
+    """Return a message for the result's image, and one more for its uncertainty if it has one."""
+    return b"".join(_packed(job, shown) for shown in (job.image, job.image.uncertainty) if shown is not None)
+
+
+def _packed(job: Job, shown: Image) -> bytes:
+    plane = shown.plane()
     # The protocol cannot leave a spacing unknown, so the name says when a millimetre is only a pixel.
-    name = job.image.scale.name + ("" if plane.spacing_mm else " (no scale)")
+    name = shown.scale.name + ("" if plane.spacing_mm else " (no scale)")
     arrived = job.arrived_utc.timestamp()
     # In RAS, as Slicer takes any matrix to be, whatever the message says.
     image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "ras", arrived, name)
     image.header_version = 2
-    image.metadata = {"frame": str(job.number), "weights": job.weights, "unit": job.image.scale.unit}
+    image.metadata = {"frame": str(job.number), "weights": job.weights, "unit": shown.scale.unit}
     return image.pack()
 
 

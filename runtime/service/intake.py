@@ -55,12 +55,15 @@ class Intake:
             labels = Labels(
                 checked_name(query.get("probe")) or self.labels.probe,
                 read_spacing(query["pixel_mm"]) if "pixel_mm" in query else self.labels.pixel_mm,
+                self.labels.regions,
             )
             job.probe = labels.probe
             if unknown := query.keys() - PARAMETERS:
                 raise FrameError(f"There is no parameter {min(unknown)[:40]!r}. Choose from: {', '.join(PARAMETERS)}.")
             if (name := query.get("format", "npy")) != "json" and name not in self.formats:
                 raise FrameError(f"There is no format {name[:40]!r}. Choose from: {', '.join(self.formats)}, json.")
+            if name != "json":
+                self.pipeline.keeper.engine.require_formats({name: self.formats[name]})
             if query.get("recorded", "0") not in ("0", "1"):
                 raise FrameError("The parameter recorded is 0 or 1.")
             job.live = query.get("recorded") != "1"
@@ -85,7 +88,8 @@ class Intake:
         if name == "npy":
             parts = npy.parts(job.result.array)
         else:
-            await asyncio.to_thread(self.formats[name].load(), stream := io.BytesIO(), job)
+            kind = self.formats[name]
+            await asyncio.to_thread(kind.load(), stream := io.BytesIO(), job.as_written_in(kind))
             parts = [stream.getbuffer()]
         return await sent(request, parts, {RESULT_HEADER: json.dumps(job.line())})
 

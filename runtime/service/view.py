@@ -16,6 +16,7 @@ def view(job: Job) -> dict[str, Any]:
         "line": job.line(),
         "scale": job.image.scale._asdict(),
         "panels": list(map(_panel, job.images)),
+        "legend": job.image.guess_legend,
         "age_s": time.monotonic() - job.arrived,
     }
 
@@ -25,7 +26,9 @@ def _panel(image: Image) -> dict[str, Any]:
     every, step = [-(-size // MOST_PIXELS) for size in values.shape], image.scale.step
     zero = image.scale.reach[0]
     values = values[:: every[0], :: every[1]]
+    guesses = image.guesses
     return {
+        "guesses": guesses and (guesses.plane().values[:: every[0], :: every[1]] == 1).tobytes(),
         "title": image.title,
         "shape": values.shape,
         "unit": "mm" if spacing_mm else "pixels",

@@ -2,12 +2,13 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from usct_edge.runtime.errors import FrameError
 from usct_edge.runtime.grid import Grid
 from usct_edge.runtime.job import Job
+from usct_edge.runtime.regions import Regions
 
 SPACING_MM = 1e-3, 10.0
 
@@ -29,9 +30,11 @@ def read_spacing(text: str) -> tuple[float, float]:
 class Labels:
     probe: str | None = None
     pixel_mm: tuple[float, float] | None = None  # for IQ with no grid of its own
+    regions: Regions = field(default_factory=dict)
 
     def label(self, job: Job) -> Job:
         job.probe = self.probe
+        job.regions = self.regions
         if self.pixel_mm and job.grid is None and job.frame is not None and job.frame.ndim > 2:
             job.grid = _grid(job.frame.shape[1:3], self.pixel_mm)
         elif self.pixel_mm and job.grid is not None:

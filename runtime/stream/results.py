@@ -74,10 +74,10 @@ class ResultWriter:
         for name, kind in self.formats.items() if job.status == "ok" else ():
             with self._saving(faults):
                 if kind.is_clip:
-                    self._add_to_clip(name, job)
+                    self._add_to_clip(name, job.as_written_in(kind))
                     continue
                 with written(path := self._path(job, kind)) as stream:
-                    kind.load()(stream, job)
+                    kind.load()(stream, job.as_written_in(kind))
                 files[name] = path.name
                 self._behind.add(path)
         with self._saving(faults):

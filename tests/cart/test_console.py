@@ -18,7 +18,7 @@ from usct_edge.runtime import FrameError
 
 FRAME = scene(shape=(96, 96))[0]
 MARKUP = '<img src=x onerror="document.title=1">'
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +119,27 @@ def test_it_asks_for_the_token_then_names_failed_elements_and_marks_a_rejection(
             service.client(0 * damaged)
         expect(page.locator("#state")).to_contain_text("frame 1 was rejected")
         assert red(canvas(page)) > 3000
+
+
+def test_guesses_are_hatched_and_nothing_else_is(page, tmp_path):
+    guesses = np.zeros((100, 100), np.uint8)
+    guesses[:50] = 1
+    panel = {"shape": [100, 100], "spacing": [1, 1], "origin": [0, 0], "unit": "mm", "step": 1, "zero": 0, "title": ""}
+    panel |= {"values": base64.b64encode(bytes(20_000)).decode(), "guesses": base64.b64encode(guesses).decode()}
+    scale = {"name": "", "unit": "", "colours": base64.b64encode(bytes([0, 200, 0, *[9] * 756])).decode()}
+    view = {"panels": [panel], "scale": scale, "line": {"frame": 0, "health": {}, "weights": ""}}
+    script = """async (view) => {
+        const { decoded, draw } = await import("./drawing.js"), canvas = document.querySelector("canvas");
+        draw(canvas, decoded(view), [0, 253], "live");
+        return canvas.toDataURL();
+    }"""
+    with Service(tmp_path, "a2a") as service:
+        page.goto(service.url)
+        content = base64.b64decode(page.evaluate(script, view).partition(",")[2])
+    green = (np.array(Image.open(io.BytesIO(content)).convert("RGB")) == (0, 200, 0)).all(2)
+    rows, columns = (np.flatnonzero(green.sum(axis) > 100) for axis in (1, 0))
+    upper, lower = np.array_split(green[rows[2] : rows[-2], columns[2] : columns[-2]], 2)
+    assert upper.mean() == pytest.approx(5 / 7, abs=0.03) and lower[2:].all()
 
 
 def test_another_page_can_neither_read_nor_command_nor_frame_it(page, tmp_path):

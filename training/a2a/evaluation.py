@@ -21,12 +21,13 @@ from usct_edge.runtime.errors import UsctError
 from usct_edge.runtime.files import refuse_existing, write_whole, written
 from usct_edge.runtime.frames import spread
 from usct_edge.runtime.grid import Grid
+from usct_edge.runtime.regions import Regions
 from usct_edge.runtime.selection import Selection
 from usct_edge.runtime.stream.labels import read_spacing
 from usct_edge.training.a2a import metrics
 from usct_edge.training.a2a.fitting import Sample, starting_weights
 from usct_edge.training.a2a.judge import held_out_gain_db
-from usct_edge.training.a2a.regions import Regions, chosen_regions
+from usct_edge.training.a2a.regions import scored_regions
 from usct_edge.training.a2a.survey import survey
 
 SCORES, *FIGURES = FILES = "scores.json", "images.png", "images.pdf"
@@ -97,7 +98,7 @@ def score(
             if iq.grid is not None:
                 raise UsctError(f"{data} has a grid of its own. Leave out --pixel-mm.")
             iq.grid = Grid.even(iq.shape[1:], read_spacing(pixel_mm))
-        masks = chosen_regions(iq, regions, disc)
+        masks = scored_regions(iq, regions, disc)
         found = evaluate(engine, iq, answers, masks, spread(len(iq), frames or len(iq)) if frame is None else [frame])
     facts |= found.as_json() | {"discs": disc, "region_pixels": {name: int(mask.sum()) for name, mask in masks.items()}}
     if output is not None:

@@ -17,8 +17,9 @@ from usct_edge.training.commands import data_options
 @data_options.split
 @click.option("--scenarios", default="all", help="Maps: with commas between, such as clean,S1,S4,dead-receivers.")
 @click.option("--fit-geometry", is_flag=True, help="Maps: run a checkpoint on the geometry that first arrivals give.")
-@click.option("--regions", type=options.FILE, help="IQ: a file of masks roi_signal, roi_noise, roi_faint, roi_wire.")
-@click.option("--disc", multiple=True, metavar="NAME=X,Z,RADIUS", help="IQ: one such region, in mm, or else in pixels.")
+@options.regions
+@options.disc
+@options.colour_range
 @click.option("--frame", type=click.IntRange(0), help="IQ: score and draw this frame alone.")
 @options.dynamic_range
 @options.pixel_mm

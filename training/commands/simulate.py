@@ -21,9 +21,17 @@ def command() -> None:
     "--fidelity", type=click.Choice(["fast", "medium", "fine"]), default="fast", help="fine is OpenPros's grid."
 )
 @click.option("--geometry", type=options.FILE, help="A TOML file.  [default: OpenPros's]")
-@click.option("--map", "own_map", type=options.FILE, help="Simulate this map in m/s, and no phantoms.")
+@click.option(
+    "--map",
+    "own_maps",
+    type=click.Path(exists=True, path_type=Path),
+    help="Simulate the maps in this file or folder, in m/s, and no phantoms.",
+)
 @click.option("--dtype", type=click.Choice(["float32", "float16"]), default="float32", help="Of the stored waveforms.")
-@click.option("--workers", type=click.IntRange(1, 256), default=1, help="Processes. Several keep a GPU busy.")
+@click.option(
+    "--compact", is_flag=True, help="Store only the band that the edge preset sees, in an eighth of the space."
+)
+@click.option("--workers", type=click.IntRange(1, 256), help="Processes.  [default: enough for every core]")
 @options.device
 @options.as_json
 def usct(
@@ -32,27 +40,29 @@ def usct(
     seed: int,
     fidelity: str,
     geometry: Path | None,
-    own_map: Path | None,
+    own_maps: Path | None,
     dtype: str,
-    workers: int,
+    compact: bool,
+    workers: int | None,
     device: str,
     as_json: bool,
 ) -> None:
-    """Simulate pelvis phantoms in OpenPros's file layout. Run it again to resume, or to raise the count."""
+    """Simulate phantoms or your own maps, in OpenPros's file layout. Run it again to resume, or to raise the count."""
     from usct_edge.runtime.geometry import read_geometry
     from usct_edge.training.devices import choose_device
     from usct_edge.training.mux import simulation
 
-    recipe, where = simulation.Recipe(read_geometry(geometry), seed, fidelity, dtype), choose_device(device)
-    if own_map is None:
-        made = simulation.write_phantoms(output, recipe, count, where, workers)
+    recipe = simulation.Recipe(read_geometry(geometry), seed, fidelity, "float16" if compact else dtype, compact)
+    where = choose_device("cpu" if (fidelity, device) == ("fast", "auto") else device)
+    if own_maps is None:
+        scans = simulation.phantom_scans(recipe, count)
     else:
-        simulation.write_scan(output, recipe, own_map, where)
-        made = count = 1
+        scans = simulation.own_scans(own_maps, recipe.geometry)
+    made = simulation.write_scans(output, recipe, scans, where, workers)
     options.report(
         as_json,
-        {"output": output, "simulated": made, "already_there": count - made},
-        f"Simulated {made} frames into {output} on {where}; {count - made} were already there.",
+        {"output": output, "simulated": made, "already_there": len(scans) - made},
+        f"Simulated {made} frames into {output} on {where}; {len(scans) - made} were already there.",
     )
 
 

@@ -3,25 +3,32 @@ from pathlib import Path
 import click
 
 from usct_edge.runtime.commands import options
+from usct_edge.runtime.errors import CheckError, UsctError
 from usct_edge.training.commands import data_options
 
+MOST_OF_FLAT = 0.8  # A model is delivered if its soft-tissue error is at most this share of the best flat maps'.
 POSITIVE = options.Number(0, 1e6, min_open=True)
 
 
 @click.command()
 @data_options.data
 @options.checkpoint
-@click.option("--preset", type=click.Choice(["edge", "paper"]), default="edge", help="The network.")
+@click.option("--preset", type=click.Choice(["edge", "paper"]), help="The network.  [default: edge]")
+@click.option("--continue-from", metavar="CHECKPOINT", help="Fine-tune these weights: a .pt file, or mux.")
 @click.option("--geometry", type=options.FILE, help="A TOML file.  [default: the data's geometry.toml, or OpenPros's]")
 @click.option("--fit-geometry", is_flag=True, help="Measure element positions and time offsets from first arrivals.")
 @data_options.split
 @click.option("--validation-split", type=options.FILE, help="Like --split.  [default: the last 5%, at most 256 frames]")
 @click.option("--epochs", type=POSITIVE, default=100, help="Passes over the data.")
 @click.option("--minutes", type=POSITIVE, help="Train for this long, in place of --epochs.")
-@click.option("--batch", type=click.IntRange(2), help="Frames a step in each process.  [default: 32 on a GPU, else 4]")
+@click.option("--batch", type=click.IntRange(2), help="Frames a step.  [default: 32 on a GPU, 16 cached, else 4]")
 @click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: the preset's]")
-@click.option("--faults/--no-faults", default=None, help="Damage the probes at random.  [default: for edge only]")
-@click.option("--mixed-precision/--single-precision", default=None, help="[default: mixed on a GPU only]")
+@click.option("--faults/--no-faults", default=None, help="Spoil the frames at random.  [default: for edge only]")
+@click.option(
+    "--cache/--no-cache", default=None, help="Train edge from cached features.  [default: on one CPU process]"
+)
+@click.option("--mixed-precision/--single-precision", default=None, help="[default: mixed where it is native]")
+@click.option("--keep-anyway", is_flag=True, help="Write even a model that does not clearly beat a flat map.")
 @options.seed
 @options.device
 @options.overwrite
@@ -29,7 +36,8 @@ POSITIVE = options.Number(0, 1e6, min_open=True)
 def mux(
     data: Path,
     output: Path,
-    preset: str,
+    preset: str | None,
+    continue_from: str | None,
     geometry: Path | None,
     fit_geometry: bool,
     split: Path | None,
@@ -39,7 +47,9 @@ def mux(
     batch: int | None,
     learning_rate: float | None,
     faults: bool | None,
+    cache: bool | None,
     mixed_precision: bool | None,
+    keep_anyway: bool,
     seed: int,
     device: str,
     overwrite: bool,
@@ -52,55 +62,85 @@ def mux(
     import torch
 
     from usct_edge.runtime.files import refuse_existing
-    from usct_edge.training.devices import choose_device, device_name, process_group
+    from usct_edge.training.devices import choose_device, device_name, has_native_half_precision, process_group
     from usct_edge.training.mux import first_arrivals, simulation
-    from usct_edge.training.mux.batches import Batches
-    from usct_edge.training.mux.checkpoint import MUX_PRESETS, MuxCheckpoint
+    from usct_edge.training.mux.batches import Batches, FrameFeed
+    from usct_edge.training.mux.checkpoint import MuxCheckpoint
     from usct_edge.training.mux.dataset import training_sets
     from usct_edge.training.mux.faults import everyday_faults
+    from usct_edge.training.mux.feature_cache import FeatureCache
+    from usct_edge.training.mux.models.edge import EdgeMux
+    from usct_edge.training.mux.starting import Start
     from usct_edge.training.mux.trainer import Schedule, Trainer
+    from usct_edge.training.mux.uncertainty_fit import fit_uncertainty
 
     refuse_existing(output, overwrite=overwrite)
-    where, state = choose_device(device), output.with_name(output.name + ".resume")
-    training, validation = training_sets(data, simulation.geometry_of(data, geometry), split, validation_split)
+    where, start = choose_device(device), Start.of(preset, continue_from)
+    state, cache_file = (output.with_name(output.name + ending) for ending in (".resume", ".cache"))
+    scanner = simulation.geometry_of(data, geometry, start.geometry)
+    training, validation = training_sets(data, scanner, split, validation_split)
     if fit_geometry:
         fitted = first_arrivals.fit(training)
         click.echo(first_arrivals.changes(training.geometry, fitted), err=True)
         training, validation = training.under(fitted), validation.under(fitted)
+    simulation.require_whole_band(training, start.preset)
     first_arrivals.check(training)
 
     with process_group(where) as writes:
         torch.manual_seed(seed)
-        network, cuda = MUX_PRESETS[preset](training.geometry), where.type == "cuda"
-        batch = batch or (32 if cuda else 4)
+        network, cuda = start.network(training.geometry).to(where), where.type == "cuda"
         processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+        can_cache = isinstance(network, EdgeMux) and processes == 1
+        if cache and not can_cache:
+            raise UsctError("--cache is for the edge preset in one process. Leave it out.")
+        cache = can_cache and not cuda if cache is None else cache
+        batch = batch or (32 if cuda else 16 if cache else 4)
         schedule = Schedule(
             steps=math.ceil(epochs * len(training) / (batch * processes)),
             seconds=minutes and 60 * minutes,
             batch=batch,
-            learning_rate=learning_rate or network.learning_rate,
+            learning_rate=learning_rate or start.learning_rate(network),
             seed=seed,
-            mixed_precision=cuda if mixed_precision is None else mixed_precision,
+            mixed_precision=has_native_half_precision(where) if mixed_precision is None else mixed_precision,
         )
-        damaging = network.trains_with_faults if faults is None else faults
-        trainer = Trainer(network, Batches(training, where), schedule, everyday_faults if damaging else None)
+        damage = everyday_faults if (network.trains_with_faults if faults is None else faults) else None
+        feed: FrameFeed | FeatureCache
+        if cache and isinstance(network, EdgeMux):
+            network.attention.requires_grad_(False)
+            feed = FeatureCache(cache_file, network, training, damage, seed)
+        else:
+            feed = FrameFeed(Batches(training, where), damage)
+        trainer = Trainer(network, feed, schedule, start.sha256)
         if trainer.resume(state) and writes:
             click.echo(f"Resuming from step {trainer.progress.step} of {state}.", err=True)
         elif writes:
             click.echo(
                 f"Training on {len(training)} frames on {where}. If it stops, the same command resumes it.", err=True
             )
-        scores = trainer.fit(Batches(validation, where), state)
+        if isinstance(feed, FeatureCache):
+            feed.build()
+        scores = trainer.fit(held_out := Batches(validation, where), state)
         if not writes:
             return
+        if not (keep_anyway or scores.soft_mae <= MOST_OF_FLAT * scores.flat_soft_mae):
+            raise CheckError(
+                f"The model does not clearly beat a flat map, so it was not written. On {len(validation)} held-out "
+                f"frames: {scores}. Delete {state}, and train for longer or on more frames. To study this model, "
+                "repeat the command with --keep-anyway."
+            )
+        factor = fit_uncertainty(network, FrameFeed(held_out, damage), seed)
+        how = {"steps": trainer.progress.step, "faults": damage is not None, "processes": processes, "cached": cache}
         provenance = {
-            "training": asdict(schedule) | {"steps": trainer.progress.step, "faults": damaging, "processes": processes},
+            "training": asdict(schedule) | how,
             "data": {"frames": len(training), "simulated": simulation.summary(data)},
             "device": device_name(where),
-            "validation": {"frames": len(validation), **asdict(scores)},
+            "validation": {"frames": len(validation), **asdict(scores), "uncertainty_factor": factor},
+            "continued_from": start.provenance,
         }
-        MuxCheckpoint(preset, network, provenance).save(output)
+        MuxCheckpoint(start.preset, network, provenance).save(output)
         state.unlink()
+        if isinstance(feed, FeatureCache):
+            feed.delete()
         options.report(
             as_json,
             {"output": output, **provenance},

@@ -3,15 +3,16 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, tee
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from usct_edge.runtime.errors import UsctError
+from usct_edge.training.mux.augmentation import FaultMix, Mirrors, spoiled
 from usct_edge.training.mux.dataset import Dataset
+from usct_edge.training.mux.imperfections import Scanner
 
 READERS = 8
 WORKING_BYTES = 12e9  # of GPU memory, left for the training step
@@ -63,5 +64,27 @@ class Batches:
         frame = torch.from_numpy(stored.astype(np.float16 if stored.dtype == np.float16 else np.float32))
         frame = frame.to(self.device)
         if not frame.sum(dtype=torch.float32).isfinite():
-            raise UsctError(f"{self.dataset.samples[index]} holds NaN or infinite samples. Mend or remove it.")
+            raise self.dataset.unusable(index)
         return frame, torch.from_numpy(sos).to(self.device)
+
+
+class FrameFeed:
+    """Feeds a network whole frames, which are mirrored and spoiled afresh at every step."""
+
+    def __init__(self, batches: Batches, faults: FaultMix | None) -> None:
+        self.batches, self.faults, self.device = batches, faults, batches.device
+        self.scanner = Scanner(batches.dataset.geometry, batches.device)
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def training_batches(
+        self, steps: Iterable[tuple[Sequence[int], np.random.Generator]]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each list of indices, yield float32 frames (batch, path, source, time, receiver) and their maps."""
+        geometry, (ahead, steps) = self.scanner.geometry, tee(steps)
+        for (frames, maps), (_, rng) in zip(self.batches.take(indices for indices, _ in ahead), steps, strict=True):
+            mirrors = Mirrors.drawn(geometry, rng)
+            frames = mirrors.of_frames(frames, geometry)
+            frames = frames.float() if self.faults is None else spoiled(frames, self.faults, self.scanner, rng)
+            yield frames, mirrors.of_maps(maps)

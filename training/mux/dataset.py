@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,8 +53,11 @@ class Dataset:
         frame = self[index][0]
         peak = np.abs(frame, dtype=np.float64).max()
         if not 0 < peak < np.inf:
-            raise UsctError(f"{self.samples[index]} is silent, or holds NaN or infinite samples. Mend or remove it.")
+            raise self.unusable(index)
         return np.ascontiguousarray(frame / peak, np.float32)
+
+    def unusable(self, index: int) -> UsctError:
+        return UsctError(f"{self.samples[index]} is silent, or holds NaN or infinite samples. Mend or remove it.")
 
     def under(self, geometry: Geometry) -> "Dataset":
         return Dataset(geometry, self.samples)
@@ -71,7 +75,9 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
     """Pair the files under a folder by name, or one waveform file with the map beside it."""
     if not root.exists():
         raise UsctError(f"{root} does not exist. Check the path, or make data with: usct-edge simulate usct")
-    found = root.rglob("*") if root.is_dir() else (p for p in root.parent.iterdir() if _name(p) == _name(root))
+    found = (
+        root.rglob("*") if root.is_dir() else (p for p in root.parent.iterdir() if sample_name(p) == sample_name(root))
+    )
     files = sorted(filter(is_array_file, found), key=counting_order)
     if split is not None:
         files = _listed(files, split)
@@ -87,9 +93,11 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
                     f"of {_map_shapes(geometry)[0]}. Move it away, or use the geometry that it belongs to."
                 )
             for kind, shapes, name in held:
-                if _name(path) in kind:
-                    raise UsctError(f"{path} and {kind[_name(path)][0]} hold rival arrays for one name. Keep one.")
-                kind[_name(path)] = path, len(Stack(path, arrays[name], shapes))
+                if sample_name(path) in kind:
+                    raise UsctError(
+                        f"{path} and {kind[sample_name(path)][0]} hold rival arrays for one name. Keep one."
+                    )
+                kind[sample_name(path)] = path, len(Stack(path, arrays[name], shapes))
     samples = list(_pair(waveforms, maps))
     if not samples:
         raise UsctError(f"{root} holds no waveforms. Make some with: usct-edge simulate usct")
@@ -113,14 +121,25 @@ def training_sets(
     return training, validation.spread(MOST_VALIDATION)
 
 
-def read_map(path: Path, geometry: Geometry, position: int | None = None) -> NDArray[np.float32]:
-    """One of a file's maps, or with no position its only one, as (rows, columns) in m/s."""
+@contextmanager
+def _open_maps(path: Path, geometry: Geometry) -> Iterator[Stack]:
     shapes = _map_shapes(geometry)
     with reading(path, "a map"), open_arrays(path) as arrays:
-        stacks = [Stack(path, arrays[name], shapes) for name in holding(arrays, shapes)]
-        if len(stacks) != 1 or (position is None and len(stacks[0]) != 1):
-            raise UsctError(f"{path} holds {describe(arrays)}, where one map of {shapes[0]} was expected.")
-        sos = stacks[0][position or 0].reshape(shapes[0]).astype(np.float32)
+        names = holding(arrays, shapes)
+        if len(names) != 1:
+            raise UsctError(f"{path} holds {describe(arrays)}, where one array of maps of {shapes[0]} was expected.")
+        yield Stack(path, arrays[names[0]], shapes)
+
+
+def count_maps(path: Path, geometry: Geometry) -> int:
+    with _open_maps(path, geometry) as maps:
+        return len(maps)
+
+
+def read_map(path: Path, geometry: Geometry, position: int = 0) -> NDArray[np.float32]:
+    """Return one of a file's maps, as (rows, columns) in m/s."""
+    with _open_maps(path, geometry) as maps:
+        sos = maps[position].reshape(geometry.rows, geometry.columns).astype(np.float32, order="C")
     if not PLAUSIBLE_M_S[0] <= sos.min() <= sos.max() <= PLAUSIBLE_M_S[1]:
         raise UsctError(f"{path} has speeds from {sos.min():g} to {sos.max():g}. Maps must be in m/s.")
     return sos
@@ -131,8 +150,8 @@ def _map_shapes(geometry: Geometry) -> list[tuple[int, ...]]:
     return [shape, (1, *shape), (*shape, 1)]
 
 
-def _name(path: Path) -> str:
-    """What a waveform file and its map have in common."""
+def sample_name(path: Path) -> str:
+    """Return the name that a waveform file and its map have in common."""
     return re.sub(r"[_-](data|waveforms|sos[a-z0-9]*)$", "", path.stem)
 
 

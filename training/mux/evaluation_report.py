@@ -4,14 +4,16 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from string import Formatter
 from typing import Any
 
 import msgspec
 
 from usct_edge.runtime.files import whole, write_whole
-from usct_edge.runtime.geometry import Geometry
-from usct_edge.training.mux.evaluation import Findings, Sweep
+from usct_edge.runtime.mux.image import map_image
+from usct_edge.training.mux.evaluation import EnginePredictor
 from usct_edge.training.mux.faults import Case
+from usct_edge.training.mux.metrics import Scores
 
 FILES = "scores.json", "curves.png", "maps.png", "geometry-used.toml"
 COLUMNS = {
@@ -20,6 +22,11 @@ COLUMNS = {
     "RMSE": "{rmse:.1f}",
     "SSIM": "{ssim:.4f}",
     "PCC": "{pcc:.4f}",
+    "lesions found": "{lesions_found}/{lesions}",
+    "invented": "{lesions_invented}",
+    "contrast": "{contrast_recovered:.0%}",
+    "+/-": "{mean_uncertainty_m_s:.1f}",
+    "covered": "{uncertainty_coverage:.0%}",
     "degraded": "{degraded}",
     "rejected": "{rejected}",
     "failures found": "{found}/{failed_elements}",
@@ -27,17 +34,38 @@ COLUMNS = {
 }
 
 
-def rows(swept: Sweep, findings: Mapping[Case, Findings]) -> list[dict[str, Any]]:
+def rows(scores: Mapping[Case, Scores], predictor: EnginePredictor) -> list[dict[str, Any]]:
     return [
-        {"scenario": case[0], "level": case[1], **asdict(scores), **asdict(findings[case])}
-        for case, scores in swept.scores.items()
+        {"scenario": case[0], "level": case[1], **asdict(errors), **predictor.tallies[case].as_json()}
+        for case, errors in scores.items()
     ]
+
+
+def regions(predictor: EnginePredictor) -> list[dict[str, Any]]:
+    return [
+        {"frame": number, "region": name, **found._asdict(), "true_mean_m_s": round(truth, 1)}
+        for number, measured in enumerate(predictor.measured)
+        for name, (found, truth) in measured.items()
+    ]
+
+
+def region_lines(predictor: EnginePredictor) -> list[str]:
+    return [
+        f"{name} in frame {number}: {found}. The truth is {truth:.0f} m/s."
+        for number, measured in enumerate(predictor.measured)
+        for name, (found, truth) in measured.items()
+    ]
+
+
+def _cell(template: str, case: dict[str, Any]) -> str:
+    is_missing = any(name and case[name] is None for _, name, *_ in Formatter().parse(template))
+    return "-" if is_missing else template.format(**case)
 
 
 def table(cases: list[dict[str, Any]]) -> str:
     lines = [["", *COLUMNS]]
     lines += [
-        [f"{case['scenario']} {case['level']}", *(cell.format(**case) for cell in COLUMNS.values())] for case in cases
+        [f"{case['scenario']} {case['level']}", *(_cell(cell, case) for cell in COLUMNS.values())] for case in cases
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines)
@@ -48,21 +76,29 @@ def table(cases: list[dict[str, Any]]) -> str:
     return "\n".join([*text, footer])
 
 
-def write(folder: Path, facts: dict[str, Any], swept: Sweep, geometry: Geometry) -> None:
+def write(
+    folder: Path,
+    facts: dict[str, Any],
+    scores: Mapping[Case, Scores],
+    predictor: EnginePredictor,
+    colours: tuple[float, float],
+) -> None:
+    """`colours` is the maps' colour range, in m/s."""
     from usct_edge.runtime.mux.figures import side_by_side
     from usct_edge.training.mux.sweep_figures import curves
 
     write_whole(folder / FILES[0], json.dumps(facts, indent=2).encode())
     with whole(folder / FILES[1]) as partial:
-        curves({"": {case: s.soft_mae for case, s in swept.scores.items()}}, "soft-tissue MAE (m/s)").savefig(partial)
+        curves({"": {case: s.soft_mae for case, s in scores.items()}}, "soft-tissue MAE (m/s)").savefig(partial)
     levels: dict[str, list[Case]] = {}
-    for case in swept.examples:
+    for case in scores:
         levels.setdefault(case[0], []).append(case)
     shown = [cases[len(cases) // 2] for cases in levels.values()]
-    maps = [
-        {"truth": truth} | {"\n".join(case): swept.examples[case][n] for case in shown}
-        for n, truth in enumerate(swept.truth)
-    ]
+    geometry, maps = predictor.engine.geometry, []
+    for examples in zip(*(predictor.tallies[case].examples for case in shown), strict=True):
+        maps.append({"truth": map_image(examples[0].truth, None, geometry, colours)})
+        for case, (_, sos, width) in zip(shown, examples, strict=True):
+            maps[-1]["\n".join(case)] = map_image(sos, width, geometry, colours)
     with whole(folder / FILES[2]) as partial:
         side_by_side(maps, geometry).savefig(partial, dpi=80)
     write_whole(folder / FILES[3], msgspec.toml.encode(geometry))

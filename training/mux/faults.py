@@ -76,7 +76,10 @@ def place(faults: Faults, geometry: Geometry, rng: np.random.Generator) -> Damag
 
 
 def inflict(frames: Tensor, damage: Sequence[Damage], geometry: Geometry, seed: int) -> Tensor:
-    """Return float32 frames (batch, path, source, time, receiver), each with its damage."""
+    """Return float32 frames (batch, path, source, time, receiver), each with its damage.
+
+    Traces may also be coefficients on an orthonormal basis, where white noise stays white.
+    """
     fires, listens = geometry.fires.tolist(), geometry.listens.tolist()
 
     def stacked(values: list[NDArray[np.float32]]) -> Tensor:
@@ -85,7 +88,7 @@ def inflict(frames: Tensor, damage: Sequence[Damage], geometry: Geometry, seed: 
     gain = stacked([d.source_gain[fires, :, None] * d.receiver_gain[listens, None] for d in damage])
     if not any(d.floor or d.source_noise.any() or d.receiver_noise.any() for d in damage):
         return frames * gain[:, :, :, None]
-    power = torch.linalg.vector_norm(frames, dim=3, dtype=torch.float32) ** 2 / frames.shape[3]
+    power = torch.linalg.vector_norm(frames, dim=3, dtype=torch.float32) ** 2 / geometry.samples
     variance = (
         stacked([d.source_noise[fires, :, None] for d in damage]) ** 2 * power.mean(3, keepdim=True)
         + stacked([d.receiver_noise[listens, None] for d in damage]) ** 2 * power.mean(2, keepdim=True)
@@ -102,14 +105,14 @@ def everyday_faults(geometry: Geometry, rng: np.random.Generator) -> Faults:
     def count(chance: float, most: float) -> int:
         return int(rng.integers(1, max(1, round(most)) + 1)) if rng.random() < chance else 0
 
-    dead = count(0.55, 0.7 * sources)
+    dead = count(0.4, 0.7 * sources)
     return Faults(
         dead_sources=dead,
-        noisy_sources=min(count(0.15, 0.4 * sources), max(0, round(0.7 * sources) - dead)),
+        noisy_sources=min(count(0.1, 0.4 * sources), max(0, round(0.7 * sources) - dead)),
         element_snr_db=rng.uniform(0, 25),
-        snr_db=rng.triangular(8, 26, 50) if rng.random() < 0.55 else None,
+        snr_db=rng.triangular(10, 30, 60) if rng.random() < 0.4 else None,
         noisy_receivers=count(0.1, receivers / 8),
-        dead_receivers=count(0.25, receivers / 6),
+        dead_receivers=count(0.2, receivers / 6),
         weak_receivers=count(0.15, receivers / 5),
     )
 

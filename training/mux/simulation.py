@@ -2,24 +2,30 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from usct_edge.runtime import lowband
+from usct_edge.runtime.arrays import is_array_file, open_arrays
 from usct_edge.runtime.errors import UsctError, reading
 from usct_edge.runtime.files import write_whole, written
+from usct_edge.runtime.frames import counting_order
 from usct_edge.runtime.geometry import Geometry, read_geometry
-from usct_edge.training.mux.dataset import read_map
-from usct_edge.training.mux.phantoms import pelvis
-from usct_edge.training.mux.solver import FIDELITIES, simulate
+from usct_edge.training.mux import fast_solver
+from usct_edge.training.mux.dataset import Dataset, count_maps, read_map, sample_name
+from usct_edge.training.mux.models.blocks import Blocks
+from usct_edge.training.mux.phantoms import phantom
 
+FRAMES_WORTH_A_PROCESS = 8  # A worker takes seconds to import PyTorch.
 GEOMETRY_FILE, RECIPE_FILE = "geometry.toml", "simulation.json"
 
 
@@ -28,34 +34,70 @@ class Recipe(msgspec.Struct, frozen=True):
     seed: int
     fidelity: str
     dtype: str
+    compact: bool = False
 
 
-def write_phantoms(folder: Path, recipe: Recipe, count: int, device: torch.device, workers: int = 1) -> int:
-    """Make whichever of the first `count` samples are missing, and return how many that was."""
+class Scan(NamedTuple):
+    """One sample to simulate: a phantom's number, or the file of a user's own map and the map's place in it."""
+
+    name: str
+    number: int
+    own_map: Path | None = None
+
+
+def phantom_scans(recipe: Recipe, count: int) -> list[Scan]:
+    return [Scan(f"pelvis_{recipe.seed}_{number:06}", number) for number in range(count)]
+
+
+def own_scans(maps: Path, geometry: Geometry) -> list[Scan]:
+    """List every map in a file, or in the files under a folder. Each is read, so a bad one stops the work at once."""
+    scans: dict[str, Scan] = {}
+    for path in sorted(filter(is_array_file, maps.rglob("*")), key=counting_order) if maps.is_dir() else [maps]:
+        count = count_maps(path, geometry)
+        for position in range(count):
+            read_map(path, geometry, position)
+            name = sample_name(path) + (f"_{position:06}" if count > 1 else "")
+            if name in scans:
+                raise UsctError(f"{path} and {scans[name].own_map} would both be saved as {name}. Rename one.")
+            scans[name] = Scan(name, position, path)
+    if not scans:
+        raise UsctError(f"{maps} holds no maps. Save each as a .npy file of ({geometry.rows}, {geometry.columns}).")
+    return list(scans.values())
+
+
+def write_scans(folder: Path, recipe: Recipe, scans: list[Scan], device: torch.device, workers: int | None) -> int:
+    """Simulate whichever scans are missing, and return how many that was. By default every core works."""
     _claim(folder, recipe)
-    missing = [number for number in range(count) if not all(map(_is_whole, _paths(folder, recipe, number)))]
-    make = partial(_write_sample, folder, recipe, device)
-    progress = partial(tqdm, desc="Simulating", total=count, initial=count - len(missing), unit="frame", disable=None)
-    if workers == 1:
+    missing = [scan for scan in scans if not _is_done(folder, recipe, scan)]
+    if workers is None:
+        # Deepwave spreads one frame over the cores by itself.
+        workers = (
+            min(torch.get_num_threads(), len(missing) // FRAMES_WORTH_A_PROCESS) if _is_fast(recipe, device) else 1
+        )
+    make = partial(_write_scan, folder, recipe, device)
+    done = len(scans) - len(missing)
+    progress = partial(tqdm, desc="Simulating", total=len(scans), initial=done, unit="frame", disable=None)
+    if workers <= 1:
         list(progress(map(make, missing)))
     else:
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _keep_to_one_thread) as pool:
             list(progress(pool.map(make, missing)))
     return len(missing)
 
 
-def write_scan(folder: Path, recipe: Recipe, own_map: Path, device: torch.device) -> None:
-    """Simulate a map of the user's own."""
-    sos, paths = read_map(own_map, recipe.geometry), _named_paths(folder, own_map.stem)
-    if paths[0].exists():
-        raise UsctError(f"{paths[0]} already exists. Choose another --output.")
-    _claim(folder, recipe)
-    _save(paths, simulate(torch.from_numpy(sos).to(device), recipe.geometry, FIDELITIES[recipe.fidelity]), sos, recipe)
+def geometry_of(data: Path, given: Path | None, otherwise: Geometry | None = None) -> Geometry:
+    """Return the geometry given, or else the one stored with the data, or else `otherwise`, or else OpenPros's."""
+    path = given or (data / GEOMETRY_FILE if (data / GEOMETRY_FILE).exists() else None)
+    return otherwise if path is None and otherwise is not None else read_geometry(path)
 
 
-def geometry_of(data: Path, given: Path | None) -> Geometry:
-    """The geometry given, or else the one stored with the data, or else OpenPros's."""
-    return read_geometry(given or (data / GEOMETRY_FILE if (data / GEOMETRY_FILE).exists() else None))
+def require_whole_band(dataset: Dataset, preset: str) -> None:
+    """Refuse compact frames to a network that would see what they leave out."""
+    if preset != "edge" and any(sample.waveforms.suffix == lowband.SUFFIX for sample in dataset.samples):
+        raise UsctError(
+            f"These frames hold only the band that edge sees, and the {preset} preset sees the whole band. "
+            "Simulate them without --compact."
+        )
 
 
 def require_geometry(data: Path, geometry: Geometry) -> None:
@@ -72,8 +114,9 @@ def require_geometry(data: Path, geometry: Geometry) -> None:
 
 def summary(folder: Path) -> dict[str, Any] | None:
     """How a folder was simulated, if it was."""
-    recipe = _recipe_of(folder)
-    return None if recipe is None else {"seed": recipe.seed, "fidelity": recipe.fidelity, "dtype": recipe.dtype}
+    if (recipe := _recipe_of(folder)) is None:
+        return None
+    return {name: value for name, value in msgspec.structs.asdict(recipe).items() if name != "geometry"}
 
 
 def _recipe_of(folder: Path) -> Recipe | None:
@@ -83,19 +126,21 @@ def _recipe_of(folder: Path) -> Recipe | None:
         return msgspec.json.decode((folder / RECIPE_FILE).read_bytes(), type=Recipe)
 
 
-def _named_paths(folder: Path, name: str) -> tuple[Path, Path]:
-    return folder / "data" / f"{name}_data.npy", folder / "sos" / f"{name}_sos.npy"
+def _paths(folder: Path, recipe: Recipe, scan: Scan) -> tuple[Path, Path]:
+    suffix = lowband.SUFFIX if recipe.compact else ".npy"
+    return folder / "data" / f"{scan.name}_data{suffix}", folder / "sos" / f"{scan.name}_sos.npy"
 
 
-def _paths(folder: Path, recipe: Recipe, number: int) -> tuple[Path, Path]:
-    return _named_paths(folder, f"pelvis_{recipe.seed}_{number:06}")
-
-
-def _is_whole(path: Path) -> bool:
+def _is_done(folder: Path, recipe: Recipe, scan: Scan) -> bool:
+    waveforms, sos = _paths(folder, recipe, scan)
     try:
-        np.lib.format.open_memmap(path, "r")
-    except (FileNotFoundError, ValueError):
+        with open_arrays(waveforms), open_arrays(sos):
+            pass
+    except (FileNotFoundError, ValueError, BadZipFile):
         return False
+    geometry = recipe.geometry
+    if scan.own_map and (read_map(sos, geometry) != read_map(scan.own_map, geometry, scan.number)).any():
+        raise UsctError(f"{waveforms} already exists, for another map. Rename {scan.own_map}, or change --output.")
     return True
 
 
@@ -116,21 +161,43 @@ def _claim(folder: Path, recipe: Recipe) -> None:
     write_whole(folder / RECIPE_FILE, msgspec.json.encode(recipe))
 
 
-def _write_sample(folder: Path, recipe: Recipe, device: torch.device, number: int) -> None:
-    rng = np.random.default_rng([recipe.seed, number])
-    sos = pelvis(recipe.geometry, rng)
-    fidelity = FIDELITIES[recipe.fidelity]
-    if fidelity.band is not None:
-        # Every solver's edges reflect a little, each in its own way. Varying ours keeps a model from relying on them.
-        absorber = round(fidelity.absorber * rng.uniform(0.75, 1.6))
-        fidelity = replace(fidelity, absorber=absorber, absorber_tuning=rng.uniform(0.2, 1.4))
-    frame = simulate(torch.from_numpy(sos).to(device), recipe.geometry, fidelity)
-    _save(_paths(folder, recipe, number), frame, sos, recipe)
+def _keep_to_one_thread() -> None:
+    torch.set_num_threads(1)
+    threadpool_limits(1)
 
 
-def _save(paths: tuple[Path, Path], frame: torch.Tensor, sos: NDArray[np.float32], recipe: Recipe) -> None:
-    waveforms = frame.flatten(0, 1).to(getattr(torch, recipe.dtype)).cpu().numpy()
-    arrays: tuple[NDArray[Any], ...] = waveforms[None], sos[None, None]
-    for path, array in zip(paths, arrays, strict=True):
-        with written(path) as stream:
-            np.save(stream, array)
+def _is_fast(recipe: Recipe, device: torch.device) -> bool:
+    return recipe.fidelity == "fast" and device.type == "cpu"
+
+
+@lru_cache(maxsize=1)
+def _low_band(geometry: Geometry) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    return Blocks(geometry).factors()
+
+
+def _write_scan(folder: Path, recipe: Recipe, device: torch.device, scan: Scan) -> None:
+    geometry = recipe.geometry
+    if scan.own_map is None:
+        rng = np.random.default_rng([recipe.seed, scan.number])
+        sos, absorber = phantom(geometry, rng), fast_solver.Absorber.drawn(rng)
+    else:
+        sos, absorber = read_map(scan.own_map, geometry, scan.number), fast_solver.Absorber()
+    block_basis, basis = _low_band(geometry) if recipe.compact else (None, None)
+    if _is_fast(recipe, device):
+        frame = fast_solver.simulate(sos, geometry, absorber, basis)
+    else:
+        from usct_edge.training.mux import reference_solver
+
+        fidelity = reference_solver.FIDELITIES[recipe.fidelity].with_absorber(absorber)
+        frame = reference_solver.simulate(torch.from_numpy(sos).to(device), geometry, fidelity).cpu().numpy()
+        frame = frame if basis is None else basis @ frame
+    channels = frame.reshape(-1, *frame.shape[2:])
+    waveforms_path, sos_path = _paths(folder, recipe, scan)
+    with written(waveforms_path) as stream:
+        if block_basis is None:
+            np.save(stream, channels[None].astype(recipe.dtype))
+        else:
+            by_block = channels.reshape(len(channels), -1, len(block_basis), channels.shape[2])
+            lowband.write(stream, by_block, block_basis, geometry.samples)
+    with written(sos_path) as stream:
+        np.save(stream, sos[None, None])

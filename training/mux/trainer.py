@@ -4,14 +4,14 @@ Every random draw follows from the seed and the step, so a resumed run repeats a
 """
 
 import copy
-import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,18 +19,18 @@ from torch import Tensor, distributed
 from tqdm import tqdm
 
 from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.geometry import Geometry
 from usct_edge.training.checkpoint import load_data, save_data
-from usct_edge.training.mux.batches import Batches
-from usct_edge.training.mux.faults import Faults, inflict, place
+from usct_edge.training.muon import Muon
+from usct_edge.training.mux.batches import Batches, FrameFeed
+from usct_edge.training.mux.feature_cache import FeatureCache
 from usct_edge.training.mux.metrics import Scores
 from usct_edge.training.mux.models.base import Network
+from usct_edge.training.mux.models.features import Features
 
-WARM_UP = 0.03  # of the run
+WARM_UP, COOL_DOWN = 0.02, 0.85  # shares of the run, over which the learning rate rises and falls in straight lines
+NARROWEST_ORTHOGONAL = 16  # output channels; the heads are narrower, and are left to AdamW
 SAVE_EVERY_S = 120.0
-OPTIONS = {"steps": "steps (set by --epochs)", "seconds": "seconds (set by --minutes)"}
-
-FaultMix = Callable[[Geometry, np.random.Generator], Faults]
+OPTIONS = {"steps": "steps (set by --epochs)", "seconds": "seconds (set by --minutes)", "start": "--continue-from"}
 
 
 class DivergedError(UsctError):
@@ -65,33 +65,32 @@ class Objective(torch.nn.Module):
         super().__init__()
         self.network, self.half_type = network, half
 
-    def forward(self, frames: Tensor, maps: Tensor) -> Tensor:
-        with torch.autocast(frames.device.type, self.half_type, self.half_type is not None, cache_enabled=False):
+    def forward(self, frames: Tensor | Features, maps: Tensor) -> Tensor:
+        with torch.autocast(maps.device.type, self.half_type, self.half_type is not None, cache_enabled=False):
             outputs = self.network(frames)
         return self.network.loss(outputs, maps)
 
 
 class Trainer:
-    def __init__(self, network: Network, data: Batches, schedule: Schedule, faults: FaultMix | None = None) -> None:
-        self.network, self.data, self.schedule, self.faults = network.to(data.device), data, schedule, faults
+    def __init__(
+        self, network: Network, data: FrameFeed | FeatureCache, schedule: Schedule, start: str | None = None
+    ) -> None:
+        """`start` names the weights that the network came with, so that a run resumes only from its own."""
+        self.start = start
+        self.network, self.data, self.schedule = network.to(data.device), data, schedule
         self.rank, self.ranks = 0, 1
         cuda = data.device.type == "cuda"
-        if cuda:
-            for layer in network.modules():
-                if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
-                    layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
         self.objective: torch.nn.Module = Objective(network, half if schedule.mixed_precision else None).train()
         if distributed.is_initialized():
             self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
             self.objective = torch.nn.parallel.DistributedDataParallel(self.objective)
-        elif cuda:
+        elif cuda and isinstance(data, FrameFeed):
             self._capture()
-        groups = [
-            {"params": [p for p in network.parameters() if (p.ndim > 1) == decays], "weight_decay": decay}
-            for decays, decay in ((True, schedule.weight_decay), (False, 0.0))
-        ]
-        self.optimizer = torch.optim.AdamW(groups, schedule.learning_rate, betas=(0.9, 0.98), fused=cuda)
+        self.optimizers = _optimizers(network, schedule, fused=cuda)
         self.scaler = torch.amp.GradScaler(enabled=schedule.mixed_precision and half == torch.float16)
         self.progress = Progress()
 
@@ -99,7 +98,7 @@ class Trainer:
         """Train to the end of the schedule, saving to `state` on the way. Returns the final validation scores."""
         done, saved_s = self._share_done(), self.progress.seconds
         loss_sum, summed_from = torch.zeros((), device=self.data.device), self.progress.step
-        batches = self.data.take(map(self._indices, count(self.progress.step)))
+        batches = self._batches(self.progress.step)
         style = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(desc="Training", total=1.0, initial=done, bar_format=style, disable=self.rank > 0 or None) as bar:
             while done < 1:
@@ -140,40 +139,44 @@ class Trainer:
                     f"{state} is from a run with {was}. Repeat those settings, or delete it to start again."
                 )
             self.network.load_state_dict(content["weights"])
-            self.optimizer.load_state_dict(content["optimizer"])
+            for optimizer, saved in zip(self.optimizers, content["optimizers"], strict=True):
+                optimizer.load_state_dict(saved)
             self.scaler.load_state_dict(content["scaler"])
             self.progress = Progress(**content["progress"])
         return True
 
     def _capture(self) -> None:
         """Launching a step's thousand small kernels takes longer than running them, so it is replayed as a graph."""
-        frames, maps = next(self.data.take([[n % len(self.data) for n in range(self.schedule.batch)]]))
+        frames, maps = next(self._batches(0))
+        assert isinstance(frames, Tensor)
         # The graph's gradients come from its capture stream by design.
         torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         before = copy.deepcopy(self.network.state_dict())
-        torch.cuda.make_graphed_callables(self.objective, (frames.float(), maps), allow_unused_input=True)
+        torch.cuda.make_graphed_callables(self.objective, (frames, maps), allow_unused_input=True)
         self.network.load_state_dict(before)  # The trial runs moved the running statistics.
 
-    def _step(self, frames: Tensor, maps: Tensor, done: float) -> Tensor:
-        geometry = self.network.geometry
-        rng = np.random.default_rng([self.schedule.seed, 1, self.progress.step, self.rank])
-        frames, maps = mirror(frames, maps, geometry, sideways=rng.random() < 0.5, upside_down=rng.random() < 0.5)
-        if self.faults is not None:
-            damage = [place(self.faults(geometry, rng), geometry, rng) for _ in range(len(frames))]
-            frames = inflict(frames, damage, geometry, int(rng.integers(2**62)))
-        for group in self.optimizer.param_groups:
-            rise = min(1.0, (done + 1e-3) / WARM_UP)
-            group["lr"] = self.schedule.learning_rate * rise * (1 + math.cos(math.pi * done)) / 2
+    def _step(self, inputs: Tensor | Features, maps: Tensor, done: float) -> Tensor:
+        rate = self.schedule.learning_rate * min(1.0, (done + 1e-3) / WARM_UP) * min(1.0, (1 - done) / COOL_DOWN)
         if not self.network.training:
             self.network.train()
-        loss = self.objective(frames.float(), maps)
-        self.optimizer.zero_grad()
+        loss = self.objective(inputs, maps)
+        self.network.zero_grad()
         self.scaler.scale(loss).backward()
-        self.scaler.unscale_(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            self.scaler.step(optimizer)
         self.scaler.update()
         return loss.detach()
+
+    def _batches(self, first: int) -> Iterator[tuple[Tensor | Features, Tensor]]:
+        return self.data.training_batches(
+            (self._indices(step), np.random.default_rng([self.schedule.seed, 1, step, self.rank]))
+            for step in count(first)
+        )
 
     def _indices(self, step: int) -> list[int]:
         first = (step * self.ranks + self.rank) * self.schedule.batch
@@ -195,12 +198,14 @@ class Trainer:
             "geometry": repr(self.network.geometry),
             "samples": len(self.data),
             "processes": self.ranks,
-            "faults": self.faults is not None,
+            "faults": self.data.faults is not None,
+            "cached": isinstance(self.data, FeatureCache),
+            "start": self.start,
         }
 
     def _save(self, state: Path) -> None:
-        parts = {"weights": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
-        content = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        content = {"weights": self.network.state_dict(), "optimizers": optimizers, "scaler": self.scaler.state_dict()}
         save_data(content | {"run": self._identity(), "progress": asdict(self.progress)}, state)
 
 
@@ -209,19 +214,17 @@ def _shuffled(samples: int, seed: int, epoch: int) -> list[int]:
     return np.random.default_rng([seed, 0, epoch]).permutation(samples).tolist()
 
 
-def mirror(
-    frames: Tensor, maps: Tensor, geometry: Geometry, sideways: bool, upside_down: bool
-) -> tuple[Tensor, Tensor]:
-    """The same scan of the mirrored anatomy, for those mirrors that leave the geometry as it is."""
-    positions = geometry.source_x_mm, geometry.receiver_x_mm
-    if sideways and all(abs(x + x[::-1] - geometry.width_mm).max() < 0.05 * geometry.wavelength_mm for x in positions):
-        frames, maps = frames.flip(2, 4), maps.flip(2)
-    opposite = [geometry.path_probes.index((1 - fires, 1 - listens)) for fires, listens in geometry.path_probes]
-    if upside_down and all(
-        geometry.paths[n].start_us == path.start_us for n, path in zip(opposite, geometry.paths, strict=True)
-    ):
-        frames, maps = torch.stack([frames[:, n] for n in opposite], 1), maps.flip(1)
-    return frames, maps
+def _optimizers(network: Network, schedule: Schedule, fused: bool) -> list[torch.optim.Optimizer]:
+    """Return AdamW, and Muon for the convolutions of a network that asks for it. Only matrices decay."""
+    groups: dict[str, list[Tensor]] = {"convolutions": [], "matrices": [], "vectors": []}
+    for weights in network.parameters():
+        orthogonal = network.orthogonal_updates and weights.ndim == 4 and len(weights) >= NARROWEST_ORTHOGONAL
+        if weights.requires_grad:
+            groups["convolutions" if orthogonal else "matrices" if weights.ndim > 1 else "vectors"].append(weights)
+    plain: list[dict[str, Any]] = [{"params": groups["matrices"]}, {"params": groups["vectors"], "weight_decay": 0.0}]
+    rate, decay = schedule.learning_rate, schedule.weight_decay
+    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(plain, rate, (0.9, 0.98), 1e-8, decay, fused=fused)]
+    return [*optimizers, Muon(groups["convolutions"], rate, decay)] if groups["convolutions"] else optimizers
 
 
 @torch.no_grad()

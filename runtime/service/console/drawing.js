@@ -2,6 +2,7 @@
 
 const MARGIN = { left: 58, top: 34, bottom: 72, bar: 96, gap: 14 };
 const SHADES = 253;
+const HATCH_PITCH = 7;
 const INK = "#e6e9ee";
 const MARKS = { stale: "#ef4444", frozen: "#60a5fa" };
 
@@ -12,7 +13,8 @@ function bytes(base64) {
 }
 
 export function decoded(view) {
-  const panels = view.panels.map((panel) => ({ ...panel, values: new Uint16Array(bytes(panel.values).buffer) }));
+  const panels = view.panels.map((panel) =>
+    ({ ...panel, values: new Uint16Array(bytes(panel.values).buffer), guesses: panel.guesses && bytes(panel.guesses) }));
   return { ...view, panels, scale: { ...view.scale, colours: bytes(view.scale.colours) } };
 }
 
@@ -32,7 +34,23 @@ function bitmap({ shape: [rows, columns], values, step, zero }, colours, [low, h
     for (let part = 0; part < 3; part++) image.data[4 * n + part] = colours[shade + part];
     image.data[4 * n + 3] = 255;
   }
-  const canvas = new OffscreenCanvas(columns, rows);
+  return asCanvas(image);
+}
+
+// Diagonal lines over the guesses, at the screen's own resolution. Each has a light edge, to show on any colour.
+function hatching({ shape: [rows, columns], guesses }, width, height) {
+  const image = new ImageData(width, height);
+  for (let y = 0; y < height; y++) {
+    const row = Math.floor((y * rows) / height) * columns;
+    for (let x = HATCH_PITCH - 1 - (y % HATCH_PITCH); x < width - 1; x += HATCH_PITCH) {
+      if (guesses[row + Math.floor((x * columns) / width)]) image.data.set([0, 0, 0, 220, 255, 255, 255, 110], 4 * (y * width + x));
+    }
+  }
+  return asCanvas(image);
+}
+
+function asCanvas(image) {
+  const canvas = new OffscreenCanvas(image.width, image.height);
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
 }
@@ -45,6 +63,7 @@ function label(pen, text, x, y, align) {
 function drawPanel(pen, panel, picture, [x, y, width, height]) {
   pen.imageSmoothingEnabled = !panel.sharp;
   pen.drawImage(picture, x, y, width, height);
+  if (panel.guesses) pen.drawImage(hatching(panel, width, height), x, y);
   pen.strokeRect(x - 0.5, y - 0.5, width + 1, height + 1);
   const [down, across] = [0, 1].map((n) => [-0.5, panel.shape[n] - 0.5].map((at) => panel.origin[n] + at * panel.spacing[n]));
   for (const [at, text] of ticks(...down, height)) {
@@ -92,7 +111,7 @@ export function draw(canvas, view, window, state) {
   const top = Math.round(MARGIN.top + (height - MARGIN.top - MARGIN.bottom - h) / 2);
   const boxes = panels.map((_, n) => [left + n * pitch + MARGIN.left, top, w, h]);
   panels.forEach((panel, n) => drawPanel(pen, panel, bitmap(panel, scale.colours, window), boxes[n]));
-  const caption = [scale.name, `frame ${line.frame}`, line.probe, line.health.verdict, `weights ${line.weights.slice(0, 12)}`];
+  const caption = [scale.name, view.legend, `frame ${line.frame}`, line.probe, line.health.verdict, `weights ${line.weights.slice(0, 12)}`];
   label(pen, [...caption.filter(Boolean), "research use only"].join("  ·  "), width / 2, height - 14, "center");
   drawBar(pen, scale, window, [left + panels.length * pitch + 6, top, Math.max(h, 120)]);
   if (state === "live") return;

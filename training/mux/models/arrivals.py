@@ -1,5 +1,7 @@
 """First arrivals: their times and strengths, and their back-projection along straight rays."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +13,16 @@ from usct_edge.training.mux.models.layout import MM_PER_US, Layout, centres
 
 SAMPLES_PER_PERIOD = 3
 EARLIEST, LATEST = 0.84, 1.09  # of the crossing time in soft tissue; bone brings a wave early
+
+
+class Arrivals(NamedTuple):
+    """What the picker finds in each pooled trace. Every array starts (batch, 4, group, source), echo paths first."""
+
+    delays: Tensor  # four picks against soft tissue, in periods
+    log_energy: Tensor  # with spreading taken out
+    skew: Tensor  # Its sign is the pulse's polarity.
+    wave: Tensor  # the samples around the arrival, of unit energy
+    pulse: Tensor  # weights that sum to 1 over those samples, and mark the arrival
 
 
 class Picker(Tables):
@@ -41,12 +53,8 @@ class Picker(Tables):
         self.periods = geometry.pulse_mhz
         self.spreading = self.table(np.log(distance_mm / geometry.wavelength_mm + 0.5))
 
-    def forward(self, traces: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """From (batch, 4, group, source, block, rank), echo paths first, to three (batch, 4, group, source, ...).
-
-        They are four delays against soft tissue, in periods; log energy with spreading taken out; and skew, whose
-        sign is the pulse's polarity.
-        """
+    def forward(self, traces: Tensor) -> Arrivals:
+        """Takes (batch, 4, group, source, block, rank), echo paths first."""
         rows = traces.flatten(1, 4).index_select(1, self.index.flatten()).unflatten(1, self.index.shape)
         wave = (rows * self.recorded).reshape(-1, len(self.synthesis)) @ self.synthesis  # (trace, instant)
         power = wave * wave
@@ -63,7 +71,9 @@ class Picker(Tables):
         centres_us = [peaks @ self.instants_us / whole, power @ self.instants_us]
         picks = torch.cat([*onsets, *centres_us], 1).reshape(*traces.shape[:4], 4)
         log_energy = torch.log(energy).reshape(traces.shape[:4])
-        return (picks + self.lateness_us[..., None]) * self.periods, log_energy + self.spreading, skew
+        delays = (picks + self.lateness_us[..., None]) * self.periods
+        wave, pulse = (values.reshape(*traces.shape[:4], -1) for values in (wave * energy.rsqrt(), peaks / whole))
+        return Arrivals(delays, log_energy + self.spreading, skew, wave, pulse)
 
 
 class BackProjector(Tables):
@@ -97,7 +107,12 @@ class BackProjector(Tables):
     def forward(self, features: Tensor, weights: Tensor) -> Tensor:
         """(batch, probe, group, source, channel) and (..., source) weights -> (batch, 2 x channel + 2, row, column)."""
         rays = (F.pad(features, (1, 0), value=1.0) * weights[..., None]).flatten(1, 3)
-        sums = self.moments @ rays.index_select(1, self.index.flatten()).unflatten(1, self.index.shape)
+        if self.training:  # The gather's gradient is slow, and the dense matrix would be too large to export.
+            dense = rays.new_zeros(len(self.index), 2, rays.shape[1])
+            dense.scatter_add_(2, self.index[:, None].expand_as(self.moments).long(), self.moments)
+            sums = torch.einsum("cmr,brf->bcmf", dense, rays)
+        else:
+            sums = self.moments @ rays.index_select(1, self.index.flatten()).unflatten(1, self.index.shape)
         return (sums / (sums[:, :, :1, :1] + 0.1)).flatten(2).transpose(1, 2).unflatten(2, self.shape)
 
     def shares(self, weights: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from usct_edge.runtime.geometry import Geometry
+from usct_edge.training.mux.models.uncertainty import Uncertainty
 
 
 class Tables(nn.Module):
@@ -20,10 +21,16 @@ class Network(Tables):
 
     learning_rate = 1e-3 / 3
     trains_with_faults = False
+    orthogonal_updates = False  # whether Muon, and not AdamW, trains its convolutions
 
     def __init__(self, geometry: Geometry) -> None:
         super().__init__()
         self.geometry = geometry
+
+    @property
+    def uncertainty(self) -> Uncertainty | None:
+        """The head behind the output `uncertainty_m_s`, if the network has one."""
+        return None
 
     def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
         return F.l1_loss(outputs["sos"], truth) / 100

@@ -53,21 +53,35 @@ class Blocks(Tables):
         quiet = crosses | (np.arange(self.count) >= self.count // 2)
         self.to_offset = self.table((quiet / quiet.sum(1, keepdims=True))[:, None, None])
 
+    def factors(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return one block's orthonormal basis, (rank, sample), and a whole trace's, (block x rank, time)."""
+        basis = self._basis.astype(np.float32)
+        return basis, np.kron(np.eye(self.count, dtype=np.float32), basis)[:, : self.geometry.samples]
+
     def synthesis(self, instants_us: NDArray[np.float64], blocks: int) -> NDArray[np.float64]:
         """(blocks x rank, instant): from consecutive blocks to filtered samples, timed from the first's start."""
         return np.vstack([self._basis @ self._filter(instants_us - n * self.block_us).T for n in range(blocks)])
 
     def forward(self, frames: Tensor) -> Coefficients:
         """Takes (batch, path, source, time, receiver)."""
+        return self.described(self.compress(frames))
+
+    def compress(self, frames: Tensor) -> Tensor:
+        """Return the frames with each trace as its coefficients, (batch, path, source, block x rank, receiver)."""
         shots = frames.flatten(0, 2)
         if missing := self.count * self.samples - self.geometry.samples:
             shots = F.pad(shots, (0, 0, 0, missing), "reflect")
         values = self.basis @ shots.reshape(-1, self.samples, frames.shape[-1])
-        by_block = *frames.shape[:3], self.count, -1
+        return values.reshape(*frames.shape[:3], -1, frames.shape[-1])
+
+    def described(self, traces: Tensor) -> Coefficients:
+        """Measure the offset and the energy of traces that are compressed."""
+        receivers = traces.shape[-1]
+        values, by_block = traces.reshape(-1, self.rank, receivers), (*traces.shape[:3], self.count, receivers)
         first = values[:, 0].reshape(by_block)
         offset = self.to_offset @ first
         energy = (self.others @ (values * values)).reshape(by_block) + (first - offset) * (first - offset)
-        return Coefficients(values.reshape(*frames.shape[:3], self.count, self.rank, -1), offset[:, :, :, 0], energy)
+        return Coefficients(values.reshape(*by_block[:4], self.rank, receivers), offset[:, :, :, 0], energy)
 
     def _filter(self, instants_us: NDArray[np.float64]) -> NDArray[np.float64]:
         apart = (instants_us[:, None] - np.arange(self.samples) / self.geometry.rate_mhz) / self.smoothing_us

@@ -1,7 +1,7 @@
 """MUX-USCT for carts: the geometry is built in, and a small U-Net learns only what it leaves open.
 
     frame -> low-band blocks -> element readings -> attention over transmitters
-          -> migrated echoes of each probe, and back-projected first arrivals -> U-Net -> map
+          -> migrated echoes, forward scattering and back-projected first arrivals -> U-Net -> map and uncertainty
 
 Frames go in raw, at any overall gain. Scaling, filtering or muting them first spoils the map.
 """
@@ -17,12 +17,16 @@ from usct_edge.runtime.geometry import SOFT_TISSUE_BELOW_M_S, Geometry
 from usct_edge.training.mux.models.arrivals import BackProjector, Picker
 from usct_edge.training.mux.models.base import Network
 from usct_edge.training.mux.models.blocks import Blocks, Coefficients
-from usct_edge.training.mux.models.layout import Layout
+from usct_edge.training.mux.models.diffraction import Diffraction
+from usct_edge.training.mux.models.features import Features
+from usct_edge.training.mux.models.layout import Layout, centres
 from usct_edge.training.mux.models.meter import Meter, Readings, weighted_mean
 from usct_edge.training.mux.models.migration import Migration
-from usct_edge.training.mux.models.unet import RAY_CHANNELS, SURFACE_CHANNELS, UNet
+from usct_edge.training.mux.models.uncertainty import Uncertainty
+from usct_edge.training.mux.models.unet import RAY_CHANNELS, SURFACE_CHANNELS, Inputs, UNet
 
 TRACE_FEATURES = 12
+NEAR_SHARE, NEAR_WEIGHT = 1 / 3, 2.0  # The prostate lies in this share of the depth, where errors count more.
 LEVEL_SCATTER_DB = 3.0  # Tissue moves a sound receiver's level this much, so only more than this is made up.
 
 
@@ -41,8 +45,9 @@ class TransmitterAttention(nn.Module):
 
 
 class EdgeMux(Network):
-    learning_rate = 4e-3
+    learning_rate = 3e-3
     trains_with_faults = True
+    orthogonal_updates = True
 
     def __init__(self, geometry: Geometry) -> None:
         super().__init__(geometry)
@@ -51,6 +56,7 @@ class EdgeMux(Network):
         self.meter = Meter(self.blocks)
         self.picker = Picker(self.blocks, layout)
         self.migration = Migration(self.blocks, layout)
+        self.diffraction = Diffraction(self.picker, layout)
         self.projector = BackProjector(layout)
         self.attention = TransmitterAttention()
         self.surface_features, self.ray_features = _along_receivers(SURFACE_CHANNELS), _along_receivers(RAY_CHANNELS)
@@ -67,42 +73,68 @@ class EdgeMux(Network):
         self.offsets = self.table(layout.offset_mm / geometry.width_mm)
         self.per_distance = self.table(np.stack([15 / (apart + 3)] * 2 + [np.full_like(apart, 0.4)] * 2)[..., None])
         self.crosses = self.table(np.array([[0.0], [0.0], [1.0], [1.0]]))
+        emphasis = np.where(centres(1, 2 * layout.rows) < NEAR_SHARE, NEAR_WEIGHT, 1.0)[:, None]
+        self.emphasis = self.table(emphasis / emphasis.mean())
 
-    def forward(self, frames: Tensor) -> dict[str, Tensor]:
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return self.unet.uncertainty
+
+    def forward(self, frames: Tensor | Features) -> dict[str, Tensor]:
+        """Takes raw frames, or the features that `prepare` made of them."""
+        if isinstance(frames, Features):
+            return self._predict(frames)
         # Echoes lie 90 dB under the direct wave, so everything ahead of the U-Net stays in single precision.
         with torch.autocast(frames.device.type, enabled=False):
-            coefficients = self.blocks(frames)
-            readings = self.meter(coefficients)
-            traces, coverage = self._pool(coefficients, readings)
-            attention, quality = self._attend(readings)
-            weights = attention * attention.shape[2]
+            features, readings = self.prepare(self.blocks(frames))
+        attention = features.weights.index_select(1, self.reorder) / features.weights.shape[2]
+        return {**self._predict(features), "attention": attention, **readings._asdict()}
 
-            delays, log_energy, skew = self.picker(traces)
-            # Each shot is scaled by its own direct wave, which takes out coupling loss, gain and polarity exactly.
-            log_gain = weighted_mean(log_energy[:, :2], self.trust * (coverage[:, :2] + 1e-6), 2)[:, :, None]
-            features = self._describe(delays, log_energy - log_gain.repeat(1, 2, 1, 1), coverage, quality)
-            scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain) * skew[:, :2].sum(2, keepdim=True).sign()
-            echoes, fold = self.migration(traces[:, :2] * scale[..., None, None], weights[:, :2])
+    def prepare(self, coefficients: Coefficients) -> tuple[Features, Readings]:
+        """Run the stages that have no weights to learn but the attention's."""
+        readings = self.meter(coefficients)
+        traces, coverage = self._pool(coefficients, readings)
+        attention, quality = self._attend(readings)
+        weights = attention * attention.shape[2]
+        delays, log_energy, skew, wave, pulse = self.picker(traces)
+        # Each shot is scaled by its own direct wave, which takes out coupling loss, gain and polarity exactly.
+        log_gain = weighted_mean(log_energy[:, :2], self.trust * (coverage[:, :2] + 1e-6), 2)[:, :, None]
+        polarity = skew[:, :2].sum(2, keepdim=True).sign()
+        scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain) * polarity
+        echoes, shallow = self.migration(traces[:, :2] * scale[..., None, None], weights[:, :2])
+        rays = weights[:, 2:, None] * coverage[:, 2:]
+        diffraction = self.diffraction(wave[:, 2:], pulse[:, 2:], polarity.expand_as(rays), rays, weights[:, 2:])
+        log_energy = log_energy - log_gain.repeat(1, 2, 1, 1)
+        return Features(echoes, shallow, diffraction, delays, log_energy, coverage, quality, weights), readings
 
+    def _predict(self, features: Features) -> dict[str, Tensor]:
+        echoes, shallow, diffraction, delays, log_energy, coverage, quality, weights = features
+        with torch.autocast(weights.device.type, enabled=False):
+            described = self._describe(delays, log_energy, coverage, quality)
             ray_weights = weights[:, :, None] * coverage
-            rays = self.projector(_per_shot(self.ray_features, features[:, 2:]), ray_weights[:, 2:])
+            rays = self.projector(_per_shot(self.ray_features, described[:, 2:]), ray_weights[:, 2:])
             near = (ray_weights[:, :2] * self.trust + 1e-6)[..., None]
-            surface = weighted_mean(_per_shot(self.surface_features, features[:, :2]), near, 3)
-            noise = (attention * quality).sum(2)[:, :2]
-        outputs = self.unet(echoes, fold, noise, surface, rays)
+            surface = weighted_mean(_per_shot(self.surface_features, described[:, :2]), near, 3)
+            noise = (weights * quality).mean(2)[:, :2]
+            fold = self.migration.deep.coverage(weights[:, :2]).flatten(0, 1)
+        echoes, shallow = (images.flatten(2, 3).flatten(0, 1) for images in (echoes, shallow))
+        outputs = self.unet(Inputs(echoes, fold, shallow, diffraction, noise, surface, rays))
         if not self.training:
             drive = outputs.pop("drive").float()
             drive = torch.cat([drive[:, :2], drive[:, 2:] * self.projector.shares(weights[:, 2:])], 1) + 1e-6
             outputs["routing"] = (drive / drive.sum(1, keepdim=True)).index_select(1, self.reorder)[:, :, None]
-        return {**outputs, "attention": attention.index_select(1, self.reorder), **readings._asdict()}
+        return outputs
 
     def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
-        bone = (truth >= SOFT_TISSUE_BELOW_M_S).float()
-        error = (outputs["soft"] - truth).abs() * (1 - bone) + 0.05 * (outputs["bone"] - truth).abs() * bone
-        _, rows, columns = outputs["coarse"].shape
-        coarse = F.adaptive_avg_pool2d(truth.clamp(max=SOFT_TISSUE_BELOW_M_S), (rows, columns))
+        """The heads are compared with the truth on their own grid, which has a quarter of the pixels."""
+        is_bone, soft_truth = (truth >= SOFT_TISSUE_BELOW_M_S).float(), truth.clamp(max=SOFT_TISSUE_BELOW_M_S)
+        bone, soft_truth, truth = (_resampled(values, outputs["soft"]) for values in (is_bone, soft_truth, truth))
+        error = (outputs["soft"] - soft_truth).abs() * (bone == 0)
+        error = error + 0.05 * (outputs["bone"] - truth).abs() * (bone == 1)
+        coarse = F.l1_loss(outputs["coarse"], F.avg_pool2d(soft_truth, 4))
         outline = F.binary_cross_entropy_with_logits(outputs["bone_logit"], bone)
-        return (error.mean() + 0.3 * F.l1_loss(outputs["coarse"], coarse)) / 100 + 2 * outline
+        spread = self.uncertainty.loss(outputs["log_uncertainty"], outputs["sos"] - truth)
+        return ((error * self.emphasis).mean() + 0.3 * coarse) / 100 + outline + 0.1 * spread.mean()
 
     def _pool(self, coefficients: Coefficients, readings: Readings) -> tuple[Tensor, Tensor]:
         """Pool live receivers into (batch, 4, group, source, block, rank), with coverage (batch, 4, group, 1)."""
@@ -140,6 +172,14 @@ class EdgeMux(Network):
         context = [item.expand_as(log_energy)[..., None] for item in (self.offsets, quality[:, :, None], coverage)]
         timing = (main * self.per_distance).clamp(-6, 4)
         return torch.cat([timing, strength, shape, steps[:, :, 1:], steps[:, :, :-1], *context], 4) * present
+
+
+def _resampled(maps: Tensor, like: Tensor) -> Tensor:
+    """Sample (batch, rows, columns) maps at the centres of another grid's cells, over the same extent."""
+    z, x = ((torch.arange(size, device=maps.device) + 0.5) * (2 / size) - 1 for size in like.shape[1:])
+    grid = torch.stack(torch.meshgrid(x, z, indexing="xy"), 2)
+    # The batch stands in for the channels, so that the grid's weights are worked out once.
+    return F.grid_sample(maps[None], grid[None], align_corners=True)[0]
 
 
 def _along_receivers(outputs: int, width: int = 32) -> nn.Sequential:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from usct_edge.runtime.geometry import TISSUE_M_S, Geometry
 
 MM_PER_US = TISSUE_M_S * 1e-3
+SHALLOW_CELLS = 16
 
 
 def interpolation(wanted: NDArray[np.float64], known: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -32,6 +33,7 @@ class Layout:
         echoes = [geometry.paths[path] for path in geometry.echo_paths]
         reach_mm = (min(path.start_us for path in echoes) + geometry.duration_us) * MM_PER_US / 2
         self.echo_rows = min(self.rows, 2 * math.ceil(reach_mm / self.cell_mm / 2))
+        self.shallow_rows = min(self.echo_rows, SHALLOW_CELLS)
 
         x_mm = geometry.receiver_x_mm
         groups = min(len(x_mm), 1 + math.ceil((x_mm[-1] - x_mm[0]) / (1.25 * geometry.wavelength_mm)))

@@ -48,7 +48,8 @@ def weighted_mean(values: Tensor, weights: Tensor, dim: int) -> Tensor:
 
 def _near_best(values: Tensor) -> Tensor:
     """The value that an eighth of the last axis reaches: it ignores a majority of failed partners."""
-    return values.topk(max(1, values.shape[-1] // 8)).values[..., -1]
+    count = max(1, values.shape[-1] // 8)
+    return values.topk(count).values[..., count - 1]
 
 
 def _best_level(level_db: Tensor, clear: Tensor) -> Tensor:

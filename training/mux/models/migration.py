@@ -4,28 +4,34 @@ import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from usct_edge.runtime.errors import UsctError
 from usct_edge.training.mux.models.base import Tables
 from usct_edge.training.mux.models.blocks import Blocks
+from usct_edge.training.mux.models.delay_and_sum import BLANK, LAGS, DelayAndSum, in_bands, in_mirrored_bands
 from usct_edge.training.mux.models.layout import MM_PER_US, Layout, centres
 
 DIPS, ANGLES = 3, 2
 BANDS = DIPS * ANGLES
-LAGS = 4  # depths within a cell, fetched together: a gather costs by the row, and not by the row's length
 SAMPLES_PER_PERIOD = 3
 SLOWEST_DIRECT_MM_PER_US = 1.4
 MUTE_PERIODS = 3.0
 WIDEST_ANGLE = math.radians(50)  # of incidence; beyond it, total reflection swamps the image
 MOST_MEMBERS = 48  # traces summed in one band of one cell
 GAIN = 200.0  # brings the echo of a step from fat to muscle near 1
-BLANK = 0  # Each block's rows begin with one of zeros. The first stands for every muted sample.
+SHALLOW_DIPS, SHALLOW_MEMBERS = 2, 32
+SHALLOW_BANDS = SHALLOW_DIPS * ANGLES
+STEEPEST = math.radians(35)  # dip in the shallow image
+DIRECT_CELLS, DIRECT_GAIN = 5.5, 0.03  # The direct wave fills the cells down to here, and is far stronger than an echo.
 
 
 class Migration(Tables):
-    """Works in each probe's own frame, depth from its face, so both probes share one table of delays."""
+    """Works in each probe's own frame, depth from its face, so both probes share one table of delays.
+
+    The deep image takes the echoes that arrive clear of the direct wave. The shallow one takes what that leaves out
+    near the probe: wide angles, and the direct wave itself. Those tell most about the speed of a thin lesion.
+    """
 
     def __init__(self, blocks: Blocks, layout: Layout) -> None:
         super().__init__()
@@ -59,45 +65,23 @@ class Migration(Tables):
         recorded = (record_us > edge_us) & (record_us < geometry.duration_us - edge_us)
         heard = recorded & (flight_us > direct_us) & (angle < WIDEST_ANGLE)
         block, phase = np.divmod(np.round(record_us / step_us).astype(int), phases)
-        row = np.where(heard, (trace * blocks.count + block) * (phases + 1) + phase + 1, BLANK)
-        row = _in_bands(*(table.reshape(layout.echo_rows * layout.columns, -1) for table in (row, dip, angle)))
-        self.index = self.table(row, torch.int32)
-
-        source = row // (blocks.count * (phases + 1)) % len(geometry.source_x_mm)
-        members = (row != BLANK).sum(1) + 4  # The few echoes of a sparse band are not raised to full strength.
-        fold = [((source == n) & (row != BLANK)).sum(1) / members for n in range(len(geometry.source_x_mm))]
-        self.fold = self.table(np.array(fold).reshape(len(fold), -1))
-        self.shape = layout.echo_rows, layout.columns
+        row = (trace * blocks.count + block) * (phases + 1) + phase + 1
+        rows_a_trace, sources = blocks.count * (phases + 1), len(geometry.source_x_mm)
         # Echoes weaken with depth about as its square root.
-        depth = z[:, :, 0, 0] / geometry.wavelength_mm
-        self.gain = self.table(GAIN * np.sqrt(depth + 2) / members.reshape(BANDS, *self.shape))
+        gain = GAIN * np.sqrt(z[:, :, 0, 0] / geometry.wavelength_mm + 2)
+        members = in_bands(np.where(heard, row, BLANK), dip, angle, (DIPS, ANGLES), MOST_MEMBERS)
+        self.deep = DelayAndSum(members, rows_a_trace, sources, gain)
+        top = slice(layout.shallow_rows)
+        left_out = np.where(~heard & (record_us < geometry.duration_us - edge_us) & (abs(dip) < STEEPEST), row, BLANK)
+        members = in_mirrored_bands(left_out[top], dip[top], angle[top], (SHALLOW_DIPS, ANGLES), SHALLOW_MEMBERS)
+        past_direct = 1 / (1 + np.exp(1.3 * (DIRECT_CELLS - np.arange(layout.shallow_rows)[:, None])))
+        self.shallow = DelayAndSum(members, rows_a_trace, sources, gain[top] * (DIRECT_GAIN + 0.7 * past_direct))
 
     def forward(self, traces: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """From weighted traces (batch, probe, group, source, block, rank) and their (batch, probe, source) weights.
+        """Image weighted traces (batch, probe, group, source, block, rank), whose weights are (batch, probe, source).
 
-        Returns images (batch x probe, band x lag, row, column) and their coverage (batch x probe, band, row, column).
+        Returns the deep and the shallow images, each (batch, probe, band, lag, row, column).
         """
-        batch = len(traces)
         near = traces.flatten(1, 4).index_select(1, self.near).reshape(-1, len(self.synthesis))
-        table = (near @ self.synthesis).reshape(batch, -1, 2 * LAGS)  # rows are (trace, instant)
-        sums = table.index_select(1, self.index.flatten()).reshape(batch * BANDS, self.index.shape[1], -1).sum(1)
-        # Two moves of one axis each, which ONNX Runtime does several times as fast as one general permutation.
-        images = sums.reshape(batch * BANDS, -1, 2 * LAGS).transpose(1, 2).reshape(batch, BANDS, 2, -1).transpose(1, 2)
-        coverage = (weights @ self.fold).reshape(batch * 2, BANDS, *self.shape)
-        images = images.reshape(batch * 2, BANDS, LAGS, *self.shape) * (self.gain / (coverage + 0.2))[:, :, None]
-        return images.flatten(1, 2), coverage
-
-
-def _in_bands(row: NDArray[np.int_], dip: NDArray[np.float64], angle: NDArray[np.float64]) -> NDArray[np.int_]:
-    """From (cell, trace) to (band, member, cell): each cell's rows in equal bands, by dip and then by angle."""
-    size = min(MOST_MEMBERS, math.ceil((row != BLANK).sum(1).max() / BANDS))
-    bands = np.full((BANDS, size, len(row)), BLANK)
-    dip, angle = dip.round(9), angle.round(9)  # so that ties break alike on every machine
-    for cell, rows in enumerate(row):
-        heard = np.flatnonzero(rows != BLANK)
-        heard = heard[np.argsort(angle[cell, heard], kind="stable")][: BANDS * size]
-        for d, alike in enumerate(np.array_split(heard[np.argsort(dip[cell, heard], kind="stable")], DIPS)):
-            for a, band in enumerate(np.array_split(alike[np.argsort(angle[cell, alike], kind="stable")], ANGLES)):
-                # Ascending rows keep neighbouring cells on neighbouring memory.
-                bands[d * ANGLES + a, : len(band), cell] = np.sort(rows[band])
-    return bands
+        table = (near @ self.synthesis).reshape(len(traces), -1, 2 * LAGS)  # rows are (trace, instant)
+        return self.deep(table, weights), self.shallow(table, weights)

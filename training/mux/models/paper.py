@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S, Geometry
 from usct_edge.training.layers import Residual, convolution
 from usct_edge.training.mux.models.base import Network
+from usct_edge.training.mux.models.uncertainty import Uncertainty
 
 WIDTH = 384  # d
 REGIONS = 5  # M, the tokens of each path
@@ -86,6 +87,15 @@ class PaperMux(Network):
         widths = zip((WIDTH, *UPSAMPLING), UPSAMPLING, strict=False)
         self.upsample = nn.ModuleList(nn.Sequential(convolution(a, b), Residual(b)) for a, b in widths)
         self.head = nn.Conv2d(UPSAMPLING[-1], 1, 3, padding=1)
+        self.spread = Uncertainty(UPSAMPLING[-1], width=16)
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return self.spread
+
+    def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
+        spread = self.spread.loss(outputs["log_uncertainty"], outputs["sos"] - truth)
+        return super().loss(outputs, truth) + 0.1 * spread.mean()
 
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
         frames = frames - frames.mean(3, keepdim=True)  # converters' offsets
@@ -113,8 +123,13 @@ class PaperMux(Network):
             image = stage(F.interpolate(image, scale_factor=2.0))
         with torch.autocast(frames.device.type, enabled=False):
             sos = TISSUE_M_S + 200 * self.head(image.float())[:, 0, : self.geometry.rows, : self.geometry.columns]
+        # The paper has no such head, so it is kept from shaping the network.
+        spread = self.spread(image.detach())[:, 0, : self.geometry.rows, : self.geometry.columns]
+        maps = {"sos": sos, "log_uncertainty": spread}
+        if not self.training:
+            maps = {"sos": sos.clamp(SLOWEST_M_S, FASTEST_M_S), "uncertainty_m_s": self.spread.in_m_s(spread)}
         return {
-            "sos": sos if self.training else sos.clamp(SLOWEST_M_S, FASTEST_M_S),
+            **maps,
             "attention": attention,
             "routing": routing.transpose(1, 2).reshape(len(frames), -1, REGIONS, *self.grid),
         }

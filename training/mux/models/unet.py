@@ -1,5 +1,7 @@
 """The `edge` model's image network: from migrated echoes and back-projected arrivals to a map."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -8,12 +10,31 @@ from torch import Tensor, nn
 from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S
 from usct_edge.training.layers import Residual, convolution
 from usct_edge.training.mux.models.base import Tables
+from usct_edge.training.mux.models.delay_and_sum import LAGS
+from usct_edge.training.mux.models.diffraction import TILTS
 from usct_edge.training.mux.models.layout import Layout, centres, interpolation
-from usct_edge.training.mux.models.migration import BANDS, LAGS
+from usct_edge.training.mux.models.migration import BANDS, SHALLOW_BANDS
+from usct_edge.training.mux.models.uncertainty import Uncertainty
 
 WIDTHS = 32, 48, 80, 112  # multiples of 16, which CPU and GPU kernels both block by
 SURFACE_CHANNELS = WIDTHS[0]
 RAY_CHANNELS = 15
+# The slope and the curvature of an echo within its cell. They stay clear of the direct wave's slow tail, which
+# saturates the echoes themselves near the probe, and they reach higher frequencies, which settles an echo's sign.
+DETAIL = (-1.5, -0.5, 0.5, 1.5), (3.0, -3.0, -3.0, 3.0)
+SHALLOW_DETAIL = (0.25, 0.25, 0.25, 0.25), (-0.75, -0.25, 0.25, 0.75), (1.0, -1.0, -1.0, 1.0), (-1.5, 4.5, -4.5, 1.5)
+
+
+class Inputs(NamedTuple):
+    """The first three are (batch x probe, channel, row, column), from each probe's face."""
+
+    echoes: Tensor
+    fold: Tensor  # the coverage of each band of echoes
+    shallow: Tensor
+    diffraction: Tensor  # (batch, probe, tilt, lag, row / 2, column / 2)
+    noise: Tensor  # (batch, probe)
+    surface: Tensor  # (batch, probe, group, channel)
+    rays: Tensor  # (batch, channel, row / 2, column / 2)
 
 
 def _unfold_pixels(x: Tensor) -> Tensor:
@@ -21,6 +42,18 @@ def _unfold_pixels(x: Tensor) -> Tensor:
     batch, channels, rows, columns = x.shape
     x = x.reshape(-1, 2, rows * columns).transpose(1, 2).reshape(-1, 2, rows, 2 * columns).transpose(1, 2)
     return x.reshape(batch, channels // 4, 2 * rows, 2 * columns)
+
+
+def _mixed(matrix: Tensor, images: Tensor) -> Tensor:
+    """Apply a fixed (output, input) matrix to the channels."""
+    return (matrix @ images.flatten(2)).unflatten(2, images.shape[2:])
+
+
+def _silent_convolution(inputs: int, outputs: int) -> nn.Conv2d:
+    """Return a layer that adds nothing until it is trained, so that older weights keep their meaning."""
+    layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
 
 
 class Up(nn.Module):
@@ -44,6 +77,9 @@ class UNet(Tables):
         self.rows, self.echo_rows = layout.rows, layout.echo_rows
         self.top = geometry.probes.index(geometry.top_probe)
         self.first = convolution(BANDS * (LAGS + 1) + 2, w0, relu=False)
+        self.detail = _silent_convolution(BANDS * len(DETAIL) + 4, w0)
+        self.shallow = nn.Sequential(convolution(SHALLOW_BANDS * LAGS, w0), _silent_convolution(w0, w0))
+        self.diffraction = _silent_convolution(TILTS * LAGS + 4, w1)
         self.second = convolution(w0, w0)
         self.down1 = convolution(w0, w1, 2)
         self.place1, self.place0 = nn.Conv2d(2 * w1, 2 * w1, 1, groups=2), nn.Conv2d(2 * w0, 2 * w0, 1, groups=2)
@@ -55,7 +91,10 @@ class UNet(Tables):
         self.coarse, self.narrow = nn.Conv2d(w1, 1, 1), nn.Conv2d(w1, 4 * w0, 1)
         self.level0 = nn.Sequential(Residual(w0), convolution(w0, w0))
         self.head = nn.Conv2d(w0, 3 * 4, 1)
+        self.uncertainty = Uncertainty(w0, 4)
 
+        self.to_detail = self.table(np.pad(np.kron(np.eye(BANDS), DETAIL), ((0, 4), (0, 0))))
+        self.to_shallow = self.table(np.kron(np.eye(SHALLOW_BANDS), SHALLOW_DETAIL))
         depth = np.arange(layout.echo_rows)[:, None] + 0.5
         self.depth = self.table(np.broadcast_to(np.log(depth) - 3, (1, 1, layout.echo_rows, layout.columns)))
         self.fading = self.table(np.exp(-depth / np.geomspace(1.5, 20, w0)[:, None, None]))
@@ -79,16 +118,23 @@ class UNet(Tables):
         self.row_above, self.row_below = self.table(np.floor(row), torch.int64), self.table(np.ceil(row), torch.int64)
         self.row_share = self.table(row[:, None] % 1)
 
-    def forward(self, echoes: Tensor, fold: Tensor, noise: Tensor, surface: Tensor, rays: Tensor) -> dict[str, Tensor]:
-        """`echoes` and `fold` are (batch x probe, channel, row, column) from each probe's face; `noise` is (batch,
-        probe); `surface` is (batch, probe, group, channel); `rays` is (batch, channel, row / 2, column / 2)."""
+    def forward(self, inputs: Inputs) -> dict[str, Tensor]:
+        """In training, return the heads on half cells. Otherwise return the map and its uncertainty, in m/s."""
+        echoes, fold, shallow, diffraction, noise, surface, rays = inputs
         context = [item.expand_as(fold[:, :1]) for item in (self.depth, noise.reshape(-1, 1, 1, 1))]
+        with torch.autocast(echoes.device.type, enabled=False):
+            detail, shallow = _mixed(self.to_detail, echoes), _mixed(self.to_shallow, shallow)
         # Bone echoes are ten times those of soft tissue.
-        near = self.first(torch.cat([torch.tanh(echoes), fold, *context], 1))
+        near = self.first(torch.cat([torch.tanh(echoes), fold, *context], 1)) + self.detail(torch.tanh(detail))
+        near = near + F.pad(self.shallow(torch.tanh(shallow)), (0, 0, 0, near.shape[2] - shallow.shape[2]))
         surface = surface.flatten(0, 1).transpose(1, 2) @ self.to_columns
-        near = self.second(F.relu(near + surface[:, :, None] * self.fading))
+        near = self.second(F.relu(near + surface[:, :, None] * self.fading.to(surface.dtype)))
 
-        rays = self.rays(torch.cat([rays, self.position.expand(len(rays), -1, -1, -1)], 1))
+        position = self.position.expand(len(rays), -1, -1, -1)
+        # The two probes see the same scattering, from opposite ends.
+        diffraction = (diffraction[:, self.top] + diffraction[:, 1 - self.top].flip(1, 3)).flatten(1, 2)
+        diffraction = torch.cat([torch.tanh(diffraction), position, position * position], 1)
+        rays = self.rays(torch.cat([rays, position], 1)) + self.diffraction(diffraction)
         sides = self._place(self.down1(near), self.place1, self.rows // 2)
         level1 = self.level1(sides[0] + sides[1] + rays)
         level2 = self.level2(level1)
@@ -98,17 +144,21 @@ class UNet(Tables):
             near = self._undo_migration_speed(near.float(), coarse.detach())
         fine = self._place(near, self.place0, self.rows)
         level0 = self.level0(fine[0] + fine[1] + _unfold_pixels(self.narrow(level1)))
+        spread = self.uncertainty(level0)
         with torch.autocast(echoes.device.type, enabled=False):
-            maps = _unfold_pixels(self.head(level0.float())) @ self.to_pixels
-            above = maps.index_select(2, self.row_above)
-            maps = above + self.row_share * (maps.index_select(2, self.row_below) - above)
+            maps = _unfold_pixels(torch.cat([self.head(level0.float()), spread], 1))
+            if not self.training:
+                maps = maps @ self.to_pixels
+                above = maps.index_select(2, self.row_above)
+                maps = above + self.row_share * (maps.index_select(2, self.row_below) - above)
             soft, bone, bone_logit = TISSUE_M_S + 100 * maps[:, 0], 3200 + 500 * maps[:, 1], 3 * maps[:, 2] - 4
-            sos = soft + (bone_logit / 2 + 0.5).clamp(0, 1) * (bone - soft)
-        outputs = {"sos": sos.clamp(SLOWEST_M_S, FASTEST_M_S)}
+            sos = (soft + (bone_logit / 2 + 0.5).clamp(0, 1) * (bone - soft)).clamp(SLOWEST_M_S, FASTEST_M_S)
         if self.training:
-            return outputs | {"soft": soft, "bone": bone, "bone_logit": bone_logit, "coarse": coarse[:, 0]}
+            heads = {"soft": soft, "bone": bone, "bone_logit": bone_logit, "coarse": coarse[:, 0]}
+            return {"sos": sos, "log_uncertainty": maps[:, 3], **heads}
         # How strongly each probe's echoes, and the rays, drive each cell where the three are joined.
-        return outputs | {"drive": torch.stack([part.abs().sum(1) for part in (*sides, rays)], 1)}
+        drive = torch.stack([part.abs().sum(1) for part in (*sides, rays)], 1)
+        return {"sos": sos, "uncertainty_m_s": self.uncertainty.in_m_s(maps[:, 3]), "drive": drive}
 
     def _undo_migration_speed(self, near: Tensor, coarse: Tensor) -> Tensor:
         """Move echo features to their true depth under the coarse map: in fat they were placed 5% too deep."""
@@ -116,8 +166,13 @@ class UNet(Tables):
         grid_z = apparent.flatten(0, 1) * (2 / self.echo_rows) - 1
         return F.grid_sample(near, torch.stack([self.grid_x.expand_as(grid_z), grid_z], 3), align_corners=False)
 
-    def _place(self, features: Tensor, mix: nn.Module, rows: int) -> list[Tensor]:
-        """Each probe's features on the map's rows, through that probe's own mix."""
-        mixed = mix(features.reshape(-1, 2 * features.shape[1], *features.shape[2:]))
-        sides = F.pad(mixed, (0, 0, 0, rows - features.shape[2])).chunk(2, 1)
-        return [side if probe == self.top else side.flip(2) for probe, side in enumerate(sides)]
+    def _place(self, features: Tensor, mix: nn.Conv2d, rows: int) -> list[Tensor]:
+        """Return each probe's features on the map's rows, through that probe's own half of the mix."""
+        assert mix.bias is not None
+        sides = []
+        for probe in (0, 1):
+            weight, bias = (values.unflatten(0, (2, -1))[probe] for values in (mix.weight, mix.bias))
+            side = F.conv2d(features.unflatten(0, (-1, 2))[:, probe], weight, bias)
+            side = F.pad(side, (0, 0, 0, rows - side.shape[2]))
+            sides.append(side if probe == self.top else side.flip(2))
+        return sides

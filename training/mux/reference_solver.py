@@ -1,19 +1,19 @@
-"""Waveforms from a speed map: the constant-density scalar wave equation, solved by Deepwave."""
+"""The constant-density scalar wave equation through Deepwave: the reference, the finer grids, and the GPU's solver."""
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import deepwave
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from usct_edge.runtime.geometry import Geometry
+from usct_edge.training.mux.fast_solver import Absorber
+from usct_edge.training.mux.grids import FAST_BAND, FINE, band_limit, cells_per_pixel, pulse_taper, upsample
 
-FINE = 3  # OpenPros defines its medium as the map upsampled bilinearly by this factor.
 WINDOW = 4  # cells: half the width of Deepwave's window for an element between cells
 STABLE_COURANT = {4: 0.6, 8: 0.54}  # speed x step / cell, by stencil order; the 2-D limits are 0.612 and 0.555
 
@@ -25,17 +25,23 @@ class Fidelity:
     band: float | None  # the pulse is halved at this multiple of its centre frequency; None solves as OpenPros does
     absorber_tuning: float = 1.0  # the multiple of the centre frequency that the layer is tuned to
 
+    def with_absorber(self, absorber: Absorber) -> "Fidelity":
+        """Vary the edges as the fast solver does. OpenPros's own grid keeps its own."""
+        if self.band is None:
+            return self
+        return replace(self, absorber=round(absorber.cells * self.cells), absorber_tuning=absorber.tuning)
+
 
 FIDELITIES = {
     "fine": Fidelity(cells=FINE, absorber=24, band=None),
     "medium": Fidelity(cells=1.5, absorber=12, band=1.7),
-    "fast": Fidelity(cells=1, absorber=8, band=1.15),
+    "fast": Fidelity(cells=1, absorber=8, band=FAST_BAND),
 }
 
 
 def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
     """Turn a (rows, columns) map in m/s into a (path, source, time, receiver) frame, on the map's device."""
-    cells = fidelity.cells * math.ceil(3.9 * geometry.pixel_mm / geometry.wavelength_mm)
+    cells = fidelity.cells * cells_per_pixel(geometry)
     cell_mm = geometry.pixel_mm / cells
     sources, receivers = (
         _elements(x_mm, geometry) / cell_mm for x_mm in (geometry.source_x_mm, geometry.receiver_x_mm)
@@ -44,11 +50,11 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
     substeps = math.ceil(1.02e-3 * float(sos.max()) / (STABLE_COURANT[order] * cell_mm * geometry.rate_mhz))
     if fidelity.band is None:
         substeps = max(substeps, math.ceil(100 * geometry.pulse_mhz / geometry.rate_mhz))
-        speed, origin = _upsample(sos, cells), (cells - 1) / 2
+        speed, origin = upsample(sos, cells), (cells - 1) / 2
         sources, receivers = ((where + origin).round().long() for where in (sources, receivers))
     else:
         margin = _margin(torch.cat([sources, receivers]))
-        speed = _band_limit(sos, cells, margin)
+        speed = band_limit(sos, cells, (int(margin[0]), int(margin[1])))
         sources, receivers = ((where + margin).float() for where in (sources, receivers))
 
     step_us = 1 / (geometry.rate_mhz * substeps)
@@ -59,9 +65,10 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
     pulse = deepwave.wavelets.ricker(geometry.pulse_mhz, steps, step_us, geometry.pulse_peak_us + lead * step_us)
     pulse = pulse.to(sos.device)
     if fidelity.band is not None:
-        # Frequencies that the grid cannot carry would ring through the whole record.
-        frequency = torch.fft.rfftfreq(steps, step_us, device=sos.device) / (fidelity.band * geometry.pulse_mhz)
-        pulse = torch.fft.irfft(torch.fft.rfft(pulse) * 0.5 ** (frequency**8), steps)
+        frequency = torch.fft.rfftfreq(steps, step_us, device=sos.device)
+        pulse = torch.fft.irfft(
+            torch.fft.rfft(pulse) * pulse_taper(frequency, fidelity.band * geometry.pulse_mhz), steps
+        )
         pulse = deepwave.time_dispersion.correct_source(pulse, step_us)
 
     with warnings.catch_warnings():
@@ -101,25 +108,3 @@ def _margin(elements: Tensor) -> Tensor:
     between = (elements - elements.round()).abs() > 1e-6
     near_edge = torch.minimum(elements, elements.amax(0) - elements) < WINDOW
     return WINDOW * (between & near_edge).any(0)
-
-
-def _upsample(sos: Tensor, factor: float) -> Tensor:
-    return F.interpolate(sos[None, None], scale_factor=factor, mode="bilinear")[0, 0]
-
-
-def _band_limit(sos: Tensor, cells: float, margin: Tensor) -> Tensor:
-    """The fine medium on a coarser grid, whose cell `margin` is the centre of the first pixel."""
-    # Scattering is linear in squared slowness, so that is what the grid must keep within its band.
-    slowness2 = _upsample(sos, FINE) ** -2
-    down, across = (_lanczos(pixels, cells, int(m)).to(sos.device) for pixels, m in zip(sos.shape, margin, strict=True))
-    return (down @ slowness2 @ across.T).clamp(min=float(1.02 * sos.max()) ** -2) ** -0.5
-
-
-def _lanczos(pixels: int, cells: float, margin: int) -> Tensor:
-    """(solver cell, fine cell) weights, with the edge values continued outwards as the absorber does."""
-    solver = (torch.arange(math.ceil((pixels - 1) * cells) + 1 + 2 * margin) - margin) / cells
-    fine = torch.arange(-8 * FINE, (pixels + 8) * FINE)
-    apart = (solver[:, None] - (fine - FINE // 2) / FINE) * min(cells, FINE)
-    weights = torch.sinc(apart) * torch.sinc(apart / 4) * (apart.abs() < 4)
-    weights = torch.zeros(len(solver), pixels * FINE).index_add_(1, fine.clamp(0, pixels * FINE - 1), weights)
-    return weights / weights.sum(1, keepdim=True)
