@@ -8,10 +8,12 @@ from skimage.metrics import structural_similarity
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from usct_edge.runtime.bundled import SAMPLE
+from usct_edge.runtime.geometry import Geometry
 from usct_edge.training.mux.batches import Batches
 from usct_edge.training.mux.dataset import open_dataset
-from usct_edge.training.mux.evaluation import EXAMPLES, sweep
+from usct_edge.training.mux.evaluation import sweep
 from usct_edge.training.mux.faults import CLEAN, Faults, inflict, place
+from usct_edge.training.mux.lesions import LesionScores
 from usct_edge.training.mux.metrics import Scores
 
 
@@ -75,14 +77,41 @@ def test_eval_reports_the_engines_own_error_and_findings(cli, engine, sample, tm
     )
 
 
-def test_a_sweep_keeps_only_its_example_maps(small, small_data):
+def test_a_sweep_keeps_no_maps(small, small_data):
     given = []
 
-    def predict(case, frames, damage):
-        assert sum(not storage.expired() for storage in given) <= EXAMPLES + 1
+    def predict(case, frames, damage, maps):
+        assert sum(not storage.expired() for storage in given) <= 1
         sos = torch.full((1, 65, 41), 1500.0)
         given.append(StorageWeakRef(sos.untyped_storage()))
         return sos
 
-    swept = sweep(predict, Batches(open_dataset(small_data, small), torch.device("cpu")), {CLEAN: Faults()})
-    assert len(given) == 12 and len(swept.examples[CLEAN]) == len(swept.truth) == EXAMPLES
+    sweep(predict, Batches(open_dataset(small_data, small), torch.device("cpu")), {CLEAN: Faults()})
+    assert len(given) == 12
+
+
+def test_lesion_scores_count_what_is_found_missed_and_invented():
+    z, x = np.indices((401, 161)) * 0.375
+
+    def with_discs(*discs):
+        sos = np.where(z + x / 2 > 70, 1440.0, 1560.0)  # A long edge is no lesion.
+        return np.float32(sum((contrast * (np.hypot(z - at, x - 20) < 4) for at, contrast in discs), sos))
+
+    scores = LesionScores()
+    truth = with_discs((8, 60), (24, -50), (40, 80), (120, 90))  # The last is too far from the rectal probe.
+    scores.add(with_discs((8, 48), (24, -50), (40, 8)) + 70 * (np.hypot(z - 20, x - 45) < 4), truth, Geometry())
+    assert sorted(scores.recovered) == pytest.approx([0.1, 0.8, 1.0], abs=0.01)
+    assert scores.as_json() == pytest.approx(
+        {"lesions": 3, "lesions_found": 2, "lesions_invented": 1, "contrast_recovered": 0.8}, abs=0.01
+    )
+
+
+def test_eval_reports_coverage_and_a_regions_speed_beside_its_truth(cli, engine, sample):
+    options = "--data", SAMPLE, "--scenarios", "clean", "--disc", "gland=30,25,6", "--json"
+    facts, result = json.loads(cli("eval", "mux", *options).stdout), engine(sample[0])
+    covered = (abs(result.sos - sample[1]) <= result.uncertainty_m_s)[sample[1] < 1750].mean()
+    assert facts["cases"][0]["uncertainty_coverage"] == pytest.approx(covered, abs=1e-3)
+    z, x = np.indices((401, 161)) * 0.375
+    inside, (region,) = np.hypot(z - 25, x - 30) <= 6, facts["regions"]
+    expected = [values[inside].mean() for values in (result.sos, result.uncertainty_m_s, sample[1])]
+    assert [region[key] for key in ("mean_m_s", "uncertainty_m_s", "true_mean_m_s")] == pytest.approx(expected, abs=0.1)
