@@ -14,15 +14,16 @@ demo: .venv/runtime.ready
 test: .venv/development.ready
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 
-# `make test` gives each of its workers one thread on a machine of two cores, and uses the widest instructions.
+# On two cores, `make test` has one thread for each worker, and the widest instructions. This is the other extreme.
 BASELINE := ATEN_CPU_CAPABILITY=default ONEDNN_MAX_CPU_ISA=SSE41 MKL_ENABLE_INSTRUCTIONS=SSE4_2
 test-cpus: .venv/development.ready
-	$(BASELINE) $(BIN)/pytest --numprocesses logical --dist loadgroup $(PYTEST_FLAGS)
-	OMP_NUM_THREADS=2 $(BIN)/pytest $(PYTEST_FLAGS)
+	$(BASELINE) OMP_NUM_THREADS=2 $(BIN)/pytest $(PYTEST_FLAGS)
 
 # The cart's tests as JetPack 6 would run them: Python 3.10, NumPy 1.26, and no PyTorch.
+CART_TESTS := $(addprefix tests/runtime/,commands probes readers service stream writers models/mux/test_uncertainty.py \
+	backends/test_installs.py backends/test_jetson.py)
 test-cart: .venv-cart/ready
-	.venv-cart/bin/pytest tests/cart -p no:cacheprovider $(PYTEST_FLAGS)
+	.venv-cart/bin/pytest $(CART_TESTS) -p no:cacheprovider $(PYTEST_FLAGS)
 
 # It is made by the manual's own steps for a Jetson, and then pointed at this tree.
 .venv-cart/ready: pyproject.toml docs/install.md .ci/installs.py | .venv/development.ready

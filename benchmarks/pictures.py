@@ -1,6 +1,6 @@
 """The README's two pictures, from the two demos. It needs chromium.
 
-python benchmarks/pictures.py
+python -m benchmarks.pictures
 """
 
 import re
@@ -9,9 +9,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from cart_common import COMMAND
 from PIL import Image
 from playwright.sync_api import sync_playwright
+
+from tests.support.service import COMMAND
 
 DOCS = Path(__file__).parents[1] / "docs"
 

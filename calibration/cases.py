@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from usct_edge.export.criteria import STRONG, WEAK, Criteria, Frame
-from usct_edge.runtime.engine import Engine
-from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.selection import Selection
+from usct_edge.export.criteria.base import STRONG, WEAK, Criteria, Frame
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.engines.engine import Engine
+from usct_edge.runtime.readers.selection import Selection
 
 HELD_OUT_SHARE = 1 / 3
 VARIANTS = "with faults", "very weak", "very strong"

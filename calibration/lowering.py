@@ -64,9 +64,9 @@ class Graph:
         return (first * second * result) ** 0.5  # exact for two matrices, and a guess for stacks of them
 
 
-def lowered(graph: Graph, whole: set[str], halves: set[str]) -> onnx.ModelProto:
-    """The `whole` layers compute in INT8. The `halves` compute in FP16, or have it around their INT8."""
-    return _Rewrite(graph).done(whole, halves)
+def lowered(graph: Graph, int8_layers: set[str], fp16_layers: set[str]) -> onnx.ModelProto:
+    """The `int8_layers` compute in INT8. The `fp16_layers` compute in FP16, or have it around their INT8."""
+    return _Rewrite(graph).done(int8_layers, fp16_layers)
 
 
 class _Rewrite:
@@ -76,13 +76,13 @@ class _Rewrite:
         self.half: set[str] = set()  # the tensors that are now in half precision
         self.casts: set[str] = set()
 
-    def done(self, whole: set[str], halves: set[str]) -> onnx.ModelProto:
+    def done(self, int8_layers: set[str], fp16_layers: set[str]) -> onnx.ModelProto:
         source = self.graph.model
         outputs = {output.name for output in source.graph.output}
         for node in map(copy.deepcopy, source.graph.node):
             name, floats = node.output[0], self.graph.floats(node)
             varying = [each for each in floats if each not in self.graph.constants]
-            half = name in halves or (
+            half = name in fp16_layers or (
                 node.op_type in FOLLOWERS
                 and bool(varying)
                 and self.half.issuperset(varying)
@@ -91,7 +91,7 @@ class _Rewrite:
             for number, operand in enumerate(node.input):
                 if operand in floats or operand in self.half:
                     node.input[number] = self._as(operand, half)
-                if number < 2 and name in whole:
+                if number < 2 and name in int8_layers:
                     node.input[number] = self._quantised(node, number, operand, half)
             self.nodes.append(node)
             for number, result in enumerate(node.output if half else ()):
@@ -105,7 +105,7 @@ class _Rewrite:
         constants = [numpy_helper.from_array(values, name) for name, values in self.constants.items() if name in used]
         graph = helper.make_graph(self.nodes, source.graph.name, source.graph.input, source.graph.output, constants)
         model = helper.make_model(graph, opset_imports=source.opset_import, ir_version=source.ir_version)
-        if whole & halves:
+        if int8_layers & fp16_layers:
             model.ir_version = ITS_IR_VERSION
             next(opset for opset in model.opset_import if not opset.domain).version = HALF_SCALES_OPSET
         return model

@@ -11,19 +11,21 @@ import msgspec
 
 from usct_edge.calibration.cases import Cases
 from usct_edge.calibration.search import Search
-from usct_edge.export.criteria import criteria_of
+from usct_edge.export.criteria.registry import criteria_of
 from usct_edge.export.equivalence import require_equivalence
-from usct_edge.export.graph_check import PlanGraph
-from usct_edge.export.to_tensorrt import export_plan
-from usct_edge.runtime import selftest, timing
+from usct_edge.export.tensorrt.build import export_plan
+from usct_edge.export.tensorrt.graph_check import PlanGraph
 from usct_edge.runtime.backends import graphs
 from usct_edge.runtime.bundled import NAMES, SCANS, model_path
-from usct_edge.runtime.engine import Engine
-from usct_edge.runtime.errors import CheckError, UsctError
-from usct_edge.runtime.loading import engine_on, load
-from usct_edge.runtime.manifest import Manifest, Precision, Tensor
-from usct_edge.runtime.selection import Selection
-from usct_edge.runtime.selftest import Finding
+from usct_edge.runtime.core import timing
+from usct_edge.runtime.core.errors import CheckError, UsctError
+from usct_edge.runtime.core.manifest import Manifest, Precision, Tensor
+from usct_edge.runtime.engines import selftest
+from usct_edge.runtime.engines.engine import Engine
+from usct_edge.runtime.engines.selftest import Finding
+from usct_edge.runtime.models.loading import engine_on, load
+from usct_edge.runtime.models.registry import model_of
+from usct_edge.runtime.readers.selection import Selection
 
 TIMED_FRAMES = 12
 OTHER_WEIGHTS = 0.8  # times the bundled ones, which moves the image far beyond any tolerance
@@ -61,7 +63,9 @@ def reduced_model(name: str, precision: Precision) -> bytes:
     with load(name, "cpu") as engine:
         criteria = criteria_of(engine.manifest)
         search = Search(model_path(name, ".onnx"), engine, criteria, precision, criteria.budget)
-        search.measure(cases := Cases(engine, criteria, Selection.of(SCANS[name], engine.open_frames), held_out=False))
+        search.measure(
+            cases := Cases(engine, criteria, Selection.of(SCANS[name], model_of(engine).open_frames), held_out=False)
+        )
         return search.model(search.choose(cases, fp16_around=True)).SerializeToString()
 
 
@@ -109,14 +113,16 @@ class _Trial:
     def _load(self) -> str:
         self.engine = engine = self.opened.enter_context(load(self.path, binding=self.means.binding))
         answer = engine.outputs(engine.test_frame(engine.manifest))
-        findings = selftest.against_record(engine.manifest.self_test, answer, engine.manifest.budget)
+        findings = selftest.against_record(engine.manifest, answer)
         return f"on {engine.backend.name}, {_nearest_limit(findings)}"
 
     def _compare(self) -> str:
         """The built-in frames differ in shape where they may, and the typical frame is larger than any of them."""
-        difference = require_equivalence(self.reference.outputs, self.engine.outputs, self.engine.manifest)
-        self._require_alike(self.reference, self.engine)
-        return f"no pixel is further than {difference} from single precision on the CPU"
+        require_equivalence(self.reference.outputs, self.engine.outputs, self.engine.manifest)
+        found = self._require_alike(self.reference, self.engine)
+        if self.precision == "fp32" and self.engine.backend.name == self.reference.backend.name:
+            return "it ran them; this back end is the reference, so there is nothing to compare it with"
+        return f"against single precision on the CPU, {found}"
 
     def _swap(self) -> str:
         with _with_other_weights(self.reference) as expected, _with_other_weights(self.engine) as swapped:
@@ -125,12 +131,13 @@ class _Trial:
         return f"swapped in and back out; {found}"
 
     def _time(self) -> str:
-        frame = self.engine.typical_frame()
+        frame = model_of(self.engine).typical_frame()
         seconds = timing.seconds_each(self.engine, timing.cold_pool(lambda _: frame), TIMED_FRAMES)
-        return f"{timing.Timing.of(seconds).p50_ms} ms for a frame of {frame.shape}, checks included"
+        p50_ms = timing.Timing.of(seconds).p50_ms
+        return f"{p50_ms} ms for a frame of {frame.shape}, with its checks, on {self.engine.backend.name}"
 
     def _require_alike(self, expected: Engine, got: Engine) -> str:
-        frame, manifest = expected.prepared(expected.typical_frame()), got.manifest
+        frame, manifest = expected.prepared(model_of(expected).typical_frame()), got.manifest
         return _nearest_limit(
             criteria_of(manifest).findings(expected.outputs(frame), got.outputs(frame), manifest.budget)
         )

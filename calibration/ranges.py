@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from usct_edge.export.criteria import Frame
+from usct_edge.export.criteria.base import Frame
 from usct_edge.runtime.backends.graphs import element_types
 from usct_edge.runtime.backends.session import open_session
 

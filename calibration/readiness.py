@@ -5,14 +5,14 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from usct_edge.runtime import gpu, installs
-from usct_edge.runtime.backends import cuda
+from usct_edge.runtime.backends import bindings, installs
 from usct_edge.runtime.backends.base import NO_GPU_REMEDY
 from usct_edge.runtime.backends.tensorrt_package import builder_package
 from usct_edge.runtime.bundled import NAMES
 from usct_edge.runtime.cli import TRAINING_PACKAGES
-from usct_edge.runtime.errors import UsctError, install_command
-from usct_edge.runtime.loading import load
+from usct_edge.runtime.core import gpu
+from usct_edge.runtime.core.errors import UsctError, install_command
+from usct_edge.runtime.models.loading import load
 
 RUN_PLANS, BUILD_PLANS = "run TensorRT plans", "build TensorRT plans"
 REPORTED_PACKAGES = "usct-edge", "numpy", "onnx", "tensorrt", "cuda-", "pycuda", "nvidia-", "torch"  # by prefix
@@ -56,13 +56,13 @@ def _build_plans() -> str:
 
 def _run_plans(binding: str) -> str:
     found, version = _require_gpu(), _build_plans()
-    (opened := cuda.open_cuda(binding)).close()
-    through = cuda.installed_bindings()[0] if binding == "auto" else binding
+    (opened := bindings.open_cuda(binding)).close()
+    through = bindings.installed_bindings()[0] if binding == "auto" else binding
     return f"{version} on {found}, through {through}, with {'mapped' if opened.is_integrated else 'copied'} frames"
 
 
 def _train() -> str:
-    if missing := [package for package in TRAINING_PACKAGES if not cuda.is_installed(package)]:
+    if missing := [package for package in TRAINING_PACKAGES if not installs.is_installed(package)]:
         raise UsctError(f"Not installed: {', '.join(missing)}. Run: {install_command('train')}")
     torch = import_module("torch")
     return f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if torch.cuda.is_available() else 'the CPU'}"
@@ -75,7 +75,7 @@ def examine(binding: str = "auto") -> dict[str, Verdict]:
         "run ONNX on a GPU": _on_gpu,
         BUILD_PLANS: _build_plans,
         RUN_PLANS: lambda: _run_plans(binding),
-        "simulate, train, export": _train,
+        "simulate, train, export onnx": _train,
     }
     verdicts = {}
     for name, check in checks.items():

@@ -12,16 +12,17 @@ from tqdm import tqdm
 
 from usct_edge.calibration.cases import Cases, Named, split
 from usct_edge.calibration.lowering import Graph, lowered
-from usct_edge.export.criteria import Criteria, Frame
-from usct_edge.export.divergence import layer_name
-from usct_edge.runtime import selftest
+from usct_edge.export.criteria.base import Criteria, Frame
+from usct_edge.export.verification.divergence import layer_name
 from usct_edge.runtime.backends.graphs import rounded
 from usct_edge.runtime.backends.onnx import OnnxBackend
-from usct_edge.runtime.engine import Engine
-from usct_edge.runtime.errors import CheckError
-from usct_edge.runtime.manifest import METADATA_KEY, Budget, Precision
-from usct_edge.runtime.selection import Selection
-from usct_edge.runtime.selftest import Finding
+from usct_edge.runtime.core.errors import CheckError
+from usct_edge.runtime.core.manifest import METADATA_KEY, Budget, Precision
+from usct_edge.runtime.engines import selftest
+from usct_edge.runtime.engines.engine import Engine
+from usct_edge.runtime.engines.selftest import Finding
+from usct_edge.runtime.models.registry import manifest_type
+from usct_edge.runtime.readers.selection import Selection
 
 MARGIN = 0.7  # of the budget, that calibration may use: other frames and other hardware need the rest
 GROUP = 8  # layers
@@ -182,12 +183,9 @@ class Search:
 
         The `model` is used up.
         """
-        backend = OnnxBackend(Path("the calibrated model"), "cpu", rounded(model).SerializeToString())
+        backend = OnnxBackend(Path("the calibrated model"), "cpu", manifest_type, rounded(model).SerializeToString())
         outputs = backend.run(self.engine.test_frame(self.manifest))
-        worst = {
-            f.name: Worst("the self-test", f)
-            for f in selftest.against_record(self.manifest.self_test, outputs, self.budget)
-        }
+        worst = {f.name: Worst("the self-test", f) for f in selftest.against_record(self.manifest, outputs)}
         for name, frame in cases:
             if max(found.finding.share for found in worst.values()) > enough:
                 break

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from usct_edge.export.criteria import Frame, criteria_of
-from usct_edge.runtime.errors import CheckError
-from usct_edge.runtime.manifest import Manifest
-from usct_edge.runtime.selftest import Outputs
+from usct_edge.export.criteria.base import Frame
+from usct_edge.export.criteria.registry import criteria_of
+from usct_edge.runtime.core.errors import CheckError
+from usct_edge.runtime.core.manifest import Manifest
+from usct_edge.runtime.engines.selftest import Outputs
 
 Model = Callable[[Frame], Outputs]
 

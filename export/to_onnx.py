@@ -13,16 +13,19 @@ import msgspec
 import onnx
 import torch
 
-from usct_edge.export.criteria import Frame, criteria_of
+from usct_edge.export.criteria.base import Frame
+from usct_edge.export.criteria.registry import criteria_of
 from usct_edge.export.equivalence import Difference, require_equivalence
-from usct_edge.export.graph_check import PlanGraph
-from usct_edge.runtime import manifest, selftest
+from usct_edge.export.tensorrt.graph_check import PlanGraph
 from usct_edge.runtime.backends.graphs import put_weights
-from usct_edge.runtime.backends.onnx import OnnxBackend
 from usct_edge.runtime.bundled import NAMES, model_path
-from usct_edge.runtime.files import whole
-from usct_edge.runtime.models import part
-from usct_edge.training.reference import TorchBackend
+from usct_edge.runtime.core import manifest
+from usct_edge.runtime.core.files import atomic_path
+from usct_edge.runtime.engines import selftest
+from usct_edge.runtime.models.loading import open_backend
+from usct_edge.runtime.models.registry import model_type
+from usct_edge.training.registry import open_checkpoint
+from usct_edge.training.shared.torch_backend import TorchBackend
 
 if TYPE_CHECKING:
     from onnxscript import ir
@@ -33,8 +36,8 @@ LARGEST_FOLDED = 1 << 24  # elements
 
 def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> Difference:
     """Write `output` only if ONNX Runtime agrees with PyTorch on it, and TensorRT 10.3 can be given its graph."""
-    reference = TorchBackend(checkpoint_path)
-    frame = part(reference.manifest.kind, "engine").test_frame(reference.manifest)
+    reference = open_checkpoint(checkpoint_path)
+    frame = model_type(reference.manifest.kind).engine_type.test_frame(reference.manifest)
     with _one_thread():
         answer = reference.run(frame)
     model = _graph(reference, frame, list(answer), retrace)
@@ -42,13 +45,18 @@ def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> D
         "checkpoint_sha256": reference.digest,
         "exported_with": {package: version(package) for package in ("usct-edge", "torch", "onnxscript")},
     }
-    description = msgspec.structs.replace(reference.manifest, provenance=provenance, self_test=selftest.record(answer))
+    description = msgspec.structs.replace(
+        reference.manifest,
+        provenance=provenance,
+        self_test=selftest.record(answer),
+        stage_cut=criteria_of(reference.manifest).stage_cut(model.graph),
+    )
     onnx.helper.set_model_props(model, {manifest.METADATA_KEY: msgspec.json.encode(description).decode()})
     onnx.checker.check_model(model, full_check=True)
     PlanGraph(model, description).require_valid()
-    with whole(output) as unchecked:
+    with atomic_path(output) as unchecked:
         unchecked.write_bytes(model.SerializeToString(deterministic=True))
-        return require_equivalence(reference.run, OnnxBackend(unchecked, "cpu").run, reference.manifest)
+        return require_equivalence(reference.run, open_backend(unchecked, "cpu").run, reference.manifest)
 
 
 def _graph(reference: TorchBackend, frame: Frame, outputs: list[str], retrace: bool) -> onnx.ModelProto:
@@ -56,17 +64,25 @@ def _graph(reference: TorchBackend, frame: Frame, outputs: list[str], retrace: b
     how = torch.from_numpy(criteria.as_input(frame)), described.input_name, outputs, criteria.free_axes
     if not described.adaptable:
         return trace(reference.module, *how)
-    # A graph that takes updates keeps every weight under its own name, and so is the same for all weights. The bundled
-    # one is reused, as tracing one of free shape takes ten times as long as a fit.
-    if retrace or described.kind not in NAMES:
+    # A graph that takes updates keeps every weight under its own name, and so is the same for all weights. Tracing one
+    # of free shape takes ten times as long as a fit, so the bundled graph is used if it has the same constants.
+    model = None if retrace else _bundled_graph(described)
+    if model is None:
         stand_in = copy.deepcopy(reference.module)
-        for number, weights in enumerate(stand_in.parameters()):  # all different, so that none are merged or dropped
+        for number, weights in enumerate(stand_in.parameters()):  # All differ, so that none are merged or dropped.
             weights.data = torch.rand(weights.shape, generator=torch.Generator().manual_seed(number))
         model = trace(stand_in, *how)
-    else:
-        model = onnx.load(model_path(described.kind, ".onnx"))
     put_weights(model, {key: weights.detach().numpy() for key, weights in reference.module.named_parameters()})
     return model
+
+
+def _bundled_graph(described: manifest.Manifest) -> onnx.ModelProto | None:
+    if described.kind not in NAMES:
+        return None
+    model = onnx.load(path := model_path(described.kind, ".onnx"))
+    (text,) = (entry.value for entry in model.metadata_props if entry.key == manifest.METADATA_KEY)
+    bundled = manifest.decode(text, type(described), path)
+    return model if (bundled.preset, bundled.tuning) == (described.preset, described.tuning) else None
 
 
 def trace(

@@ -8,7 +8,7 @@ from importlib import import_module
 
 import click
 
-from usct_edge.runtime.errors import CheckError, UsctError, install_command
+from usct_edge.runtime.core.errors import CheckError, UsctError, install_command
 
 # name: (package, summary). The command is `command` in usct_edge.<package>.commands.<name>.
 COMMANDS = {

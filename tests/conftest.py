@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
-from iq_scenes import scene
 
+from tests.support.iq_scenes import scene
 from usct_edge.runtime import load
 from usct_edge.runtime.bundled import SAMPLE
 from usct_edge.runtime.cli import main
-from usct_edge.runtime.geometry import read_geometry
+from usct_edge.runtime.models.mux.geometry import read_geometry
 
 BRIEFLY = "--epochs", 3, "--batch", 2, "--keep-anyway"  # too short a training to beat a flat map
 SMALL_TOML = Path(__file__).with_name("small.toml")
@@ -139,14 +139,14 @@ def fit_paper_repeatably(network, frames):
     """
     import torch
 
-    from usct_edge.training.a2a.paper_fit import fit_paper
+    from usct_edge.training.a2a.fitting.paper_steps import fit_paper
 
     rng = np.random.default_rng(1)
     for name, weights in network.double().named_parameters():
         if name.endswith("weight"):
             _, _, inputs, size, _ = weights.shape
             weights.data = torch.from_numpy(rng.normal(0, 1 / (size * (2 * inputs) ** 0.5), weights.shape))
-    with patch("usct_edge.training.a2a.paper_fit.MOST_STEPS", 30):
+    with patch("usct_edge.training.a2a.fitting.paper_steps.MOST_STEPS", 30):
         steps = fit_paper(network, [frame.double() for frame in frames])
     network.float()
     return steps
@@ -158,7 +158,7 @@ def denoiser_checkpoint(request, cli, tmp_path_factory):
     folder, is_paper = tmp_path_factory.mktemp(f"a2a-{request.param}"), request.param == "paper"
     np.save(folder / "iq.npy", scene(shape=(64, 72))[0] if is_paper else scene()[0])
     options = "--preset", request.param, "--probe", "P4", *(["--keep-anyway"] if is_paper else [])
-    with patch("usct_edge.training.a2a.fitting.fit_paper", fit_paper_repeatably):
+    with patch("usct_edge.training.a2a.fitting.fit.fit_paper", fit_paper_repeatably):
         cli("train", "a2a", "--input", folder / "iq.npy", "--output", folder / "a2a.pt", *options)
     return folder / "a2a.pt"
 

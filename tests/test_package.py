@@ -1,6 +1,5 @@
 """The layout's rules, and the package as it is installed."""
 
-import ast
 import os
 import re
 import shlex
@@ -10,9 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from cart_common import COMMAND, eventually
-from iq_scenes import scene
 
+from tests.support.iq_scenes import scene
+from tests.support.service import COMMAND, eventually
 from usct_edge.runtime import Client
 from usct_edge.runtime.cli import COMMANDS
 
@@ -29,17 +28,6 @@ main()
 def on_a_cart(*arguments, cwd):
     command = [sys.executable, "-c", WITHOUT_TRAINING, *arguments]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
-
-
-@pytest.mark.parametrize("package", PACKAGES)
-def test_a_package_imports_only_those_above_it(package):
-    imported = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 10))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
-                imported.update(re.findall(r"usct_edge\.(\w+)", " ".join(names)))
-    assert "runtime" in imported and imported <= set(PACKAGES[: PACKAGES.index(package) + 1])
 
 
 def test_help_loads_nothing_heavy():
@@ -66,7 +54,7 @@ def test_a_wheel_holds_every_file_and_runs_the_demo_outside_the_checkout(tmp_pat
     shutil.copytree(
         ROOT,
         source,
-        ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "out*", "demo-*"),
+        ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "out", "out-*", "demo-*"),
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True

@@ -21,6 +21,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # The tests run an earlier release.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
@@ -41,6 +42,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # The tests run an earlier release.
       - uses: actions/download-artifact@v4
         with:
           name: release

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.core.outputs import Role
 
 if TYPE_CHECKING:
     from usct_edge.calibration.search import Calibration
-    from usct_edge.runtime.manifest import Precision
+    from usct_edge.runtime.core.manifest import Precision
 
 ROUNDS = 3
 
@@ -57,14 +58,15 @@ def command(
     import msgspec
 
     from usct_edge.calibration.search import Search
-    from usct_edge.export.criteria import criteria_of
-    from usct_edge.export.verification_report import finding_as_json
-    from usct_edge.runtime import timing
+    from usct_edge.export.criteria.registry import criteria_of
+    from usct_edge.export.verification.report import finding_as_json
     from usct_edge.runtime.bundled import model_path
-    from usct_edge.runtime.files import refuse_existing, whole
-    from usct_edge.runtime.loading import load
-    from usct_edge.runtime.manifest import sha256
-    from usct_edge.runtime.selection import Selection
+    from usct_edge.runtime.core import timing
+    from usct_edge.runtime.core.files import atomic_path, refuse_existing
+    from usct_edge.runtime.core.manifest import sha256
+    from usct_edge.runtime.models.loading import load
+    from usct_edge.runtime.models.registry import model_of
+    from usct_edge.runtime.readers.selection import Selection
 
     source = model_path(model, ".onnx")
     if source.suffix.lower() != ".onnx":
@@ -86,12 +88,12 @@ def command(
         if phase is not None and criteria.budget.phase_rad is None:
             raise UsctError("--phase is for A2A. Leave it out.")
         budget = msgspec.structs.replace(criteria.budget, **given)
-        selection = Selection.of(data, partial(engine.open_frames, key=key, axes=axes), frames)
+        selection = Selection.of(data, partial(model_of(engine).open_frames, key=key, axes=axes), frames)
         found = Search(source, engine, criteria, precision, budget).run(
             selection, precision == "fp16" or target == "gpu"
         )
 
-    with whole(output) as written:
+    with atomic_path(output) as written:
         written.write_bytes(found.model)
         with load(source, device) as before, load(written, device) as timed:
             # By turns, so that a busy spell slows both alike.
@@ -114,23 +116,24 @@ def command(
             "slower": times_ms[1] > times_ms[0],
         },
     }
-    options.report(as_json, facts, _text(found, facts, criteria.image))
+    options.report(as_json, facts, _text(found, facts))
 
 
-def _text(found: "Calibration", facts: dict[str, Any], image: str) -> str:
-    width, speed = max(len(layer.name) for layer in found.layers), facts["speed"]
-    lines = [f"{'layer':{width}}  {'operator':13}  {'work':>6}  precision"]
-    lines += [
-        f"{layer.name:{width}}  {layer.operator:13}  {layer.work:6.1%}  {layer.precision}"
-        + (f" ({layer.reason})" if layer.reason else "")
+def _text(found: "Calibration", facts: dict[str, Any]) -> str:
+    from tabulate import tabulate
+
+    speed = facts["speed"]
+    rows = [
+        (layer.name, layer.operator, layer.work, layer.precision + (f" ({layer.reason})" if layer.reason else ""))
         for layer in found.layers
     ]
+    lines = [tabulate(rows, ("layer", "operator", "work", "precision"), "plain", ".1%")]
     shares = {
         name: sum(layer.work for layer in found.layers if layer.precision == name) for name in ("int8", "fp16", "fp32")
     }
     lines.append(f"Of the layers' work: {', '.join(f'{share:.0%} {name}' for name, share in shares.items() if share)}.")
     lines.append(f"At worst, on {found.frames[1]} held-out frames, each also with faults, very weak and very strong:")
-    lines += sorted(f"  {each.finding}" for each in found.held_out if each.finding.name.startswith((image, "the ")))
+    lines += sorted(f"  {each.finding}" for each in found.held_out if each.finding.role in (Role.IMAGE, None))
     lines.append(f"With {speed['backend']}, a frame takes {speed['result_ms']} ms, and took {speed['source_ms']} ms.")
     if speed["slower"]:
         lines.append("The result is SLOWER here. Use it only where its plan proves faster, with: usct-edge bench")

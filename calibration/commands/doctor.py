@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 if TYPE_CHECKING:
     from usct_edge.calibration.readiness import Verdict
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 def command(prove: bool, output: Path | None, binding: str, overwrite: bool, as_json: bool) -> None:
     """Say what this machine can run, and how to mend what it cannot.
 
-    Exits with 1 if it can run no model, or if a step of the proof fails.
+    Exits with 1 if it can run no model, or if a step of the proof fails. Exits with 2 if the proof cannot start.
     """
     from usct_edge.calibration import readiness
-    from usct_edge.runtime.files import refuse_existing
+    from usct_edge.runtime.core.files import refuse_existing
 
     output = output or (options.unused("doctor", ".json") if prove else None)
     refuse_existing(*filter(None, [output]), overwrite=overwrite)
@@ -76,7 +76,7 @@ def _prove(
 
 
 def _save(output: Path | None, facts: dict[str, Any]) -> None:
-    from usct_edge.runtime.files import write_whole
+    from usct_edge.runtime.core.files import atomic_write
 
     if output is not None:
-        write_whole(output, json.dumps(facts, indent=2).encode())
+        atomic_write(output, json.dumps(facts, indent=2).encode())

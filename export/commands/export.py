@@ -6,7 +6,8 @@ import click
 
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.files import refuse_existing
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.core.files import refuse_existing, require_writable
 
 if TYPE_CHECKING:
     from usct_edge.export.equivalence import Difference
@@ -40,7 +41,7 @@ def _facts(difference: "Difference | None") -> dict[str, Any]:
 def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json: bool) -> None:
     """Export CHECKPOINT (a .pt file, mux or a2a), and compare the result with PyTorch. Exits with 1 if they differ."""
     from usct_edge.export.to_onnx import export_onnx
-    from usct_edge.runtime.manifest import sha256
+    from usct_edge.runtime.core.manifest import sha256
 
     refuse_existing(output, overwrite=overwrite)
     difference = export_onnx(model_path(checkpoint, ".pt"), output, retrace)
@@ -67,7 +68,12 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
 )
 @click.option("--timing-cache", type=options.FILE, help="A file that keeps kernel timings, to speed later builds.")
 @click.option("--package", type=click.Choice(["tensorrt", "tensorrt_rtx"]), help="[default: the first one installed]")
-@click.option("--largest", metavar="N,H,W", callback=_shape, help="The largest frame for A2A.  [default: 8,1024,1024]")
+@click.option(
+    "--largest",
+    metavar="N,H,W",
+    callback=_shape,
+    help="The largest frame for A2A: at least 7,64,64 and at most 2^26 samples.  [default: 8,1024,1024]",
+)
 @click.option("--fixed-weights", is_flag=True, help="For a denoiser that need take no updates, and so may run faster.")
 @options.overwrite
 @options.as_json
@@ -83,24 +89,31 @@ def tensorrt(
     as_json: bool,
 ) -> None:
     """Build a plan from MODEL (an .onnx file, mux or a2a) on the machine that will run it."""
-    from usct_edge.export.to_tensorrt import export_plan
-    from usct_edge.runtime.backends.tensorrt_package import builder_package
-    from usct_edge.runtime.manifest import plan_manifest_path
+    from usct_edge.export.tensorrt.build import export_plan
+    from usct_edge.runtime.core.manifest import plan_manifest_path
 
     beside = plan_manifest_path(output)
     refuse_existing(output, beside, overwrite=overwrite)
-    package, _ = builder_package(package)
-    click.echo("Building the plan. On a GPU this can take minutes.", err=True)
-    manifest, difference = export_plan(
-        model_path(model, ".onnx"), output, package, workspace_mb, timing_cache, largest, fixed_weights
-    )
+    if timing_cache is not None:
+        require_writable(timing_cache)
+    source = model_path(model, ".onnx")
+    if source.suffix.lower() != ".onnx":
+        raise UsctError(
+            f"A plan is built from an .onnx file, mux or a2a, and {model} is none of these. "
+            "A checkpoint becomes an .onnx file with: usct-edge export onnx"
+        )
+    manifest, difference = export_plan(source, output, package, workspace_mb, timing_cache, largest, fixed_weights)
     builder = f"{manifest.tensorrt_package} {manifest.tensorrt_version}"
     checked = "It was compiled but not run, as there is no GPU here."
     if difference is not None:
         checked = f"On {manifest.gpu} it is within {difference} of ONNX Runtime."
+    largest = manifest.largest_input and manifest.largest_input[:3]
+    if largest:
+        checked += f" It takes frames of up to {largest}."
     options.report(
         as_json,
         {
+            "largest": largest,
             "output": output,
             "manifest": beside,
             "sha256": manifest.plan_sha256,

@@ -40,10 +40,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Compare two forms of a model, each a .pt, .onnx or .plan file, mux or a2a. Exits with 1 if they differ."""
-    from usct_edge.export import verification_report as report
-    from usct_edge.export.verification import Side, verify
-    from usct_edge.runtime.files import refuse_existing
-    from usct_edge.runtime.selection import Selection
+    from usct_edge.export.verification import report
+    from usct_edge.export.verification.comparison import Side, verify
+    from usct_edge.runtime.core.files import refuse_existing
+    from usct_edge.runtime.models.registry import model_of
+    from usct_edge.runtime.readers.selection import Selection
 
     refuse_existing(*filter(None, (junit, picture)), overwrite=overwrite)
     if junit is not None:
@@ -53,7 +54,9 @@ def command(
         found = verify(
             one,
             other,
-            Selection.of(source, partial(one.engine.open_frames, key=key, axes=axes), frames).shown("Comparing")
+            Selection.of(source, partial(model_of(one.engine).open_frames, key=key, axes=axes), frames).shown(
+                "Comparing"
+            )
             if source
             else None,
         )

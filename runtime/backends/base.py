@@ -1,14 +1,24 @@
 """What an engine asks of a back end."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.manifest import Manifest
+from usct_edge.runtime.core.manifest import Manifest, ManifestType
 
 NO_GPU_REMEDY = "Check that nvidia-smi lists one and CUDA_VISIBLE_DEVICES does not hide it"
+
+
+class BackendOptions(NamedTuple):
+    """What a back end needs, apart from the path, to open a model file."""
+
+    device: str  # auto, cpu or cuda
+    binding: str  # auto, cuda-bindings or pycuda
+    manifest_type: ManifestType
 
 
 class Backend(ABC):
@@ -30,3 +40,6 @@ class Backend(ABC):
 
     def shape_for(self, frame: NDArray[Any]) -> tuple[int, ...]:
         return frame.shape if -1 in self.input_shape else self.input_shape
+
+
+Opener = Callable[[Path, BackendOptions], Backend]

@@ -3,18 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from importlib import import_module
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from usct_edge.runtime.errors import UsctError, install_command
-from usct_edge.runtime.installs import bindings_remedy
-
-# name: (the package that it needs, our module)
-BINDINGS = {"cuda-bindings": ("cuda.bindings", "cuda_bindings"), "pycuda": ("pycuda", "cuda_pycuda")}
 
 
 class Buffer(NamedTuple):
@@ -54,26 +46,3 @@ class Cuda(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-
-def is_installed(package: str) -> bool:
-    try:
-        return find_spec(package) is not None
-    except ModuleNotFoundError:  # its parent is missing too
-        return False
-
-
-def installed_bindings() -> list[str]:
-    return [name for name, (package, _) in BINDINGS.items() if is_installed(package)]
-
-
-def open_cuda(binding: str = "auto") -> Cuda:
-    """`auto` takes the first of the BINDINGS that is installed."""
-    if binding not in ("auto", *BINDINGS):
-        raise UsctError(f"There is no CUDA binding named {binding!r}. Choose auto, {' or '.join(BINDINGS)}.")
-    usable = [name for name in installed_bindings() if binding in ("auto", name)]
-    if not usable:
-        remedy = f"Run: {install_command('pycuda')}" if binding == "pycuda" else bindings_remedy()
-        wanted = " or ".join(BINDINGS) if binding == "auto" else binding
-        raise UsctError(f"A plan needs {wanted}, which is not installed. {remedy}")
-    return import_module(f"{__package__}.{BINDINGS[usable[0]][1]}").Binding()

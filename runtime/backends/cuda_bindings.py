@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from usct_edge.runtime.backends.cuda import Buffer, Cuda
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from pycuda import driver
 
 from usct_edge.runtime.backends.cuda import Buffer, Cuda
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, which PyCUDA does not name
 

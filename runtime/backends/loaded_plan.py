@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.backends import cuda
+from usct_edge.runtime.backends.bindings import open_cuda
 from usct_edge.runtime.backends.convert import fill
 from usct_edge.runtime.backends.tensorrt_package import logger, started
-from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.manifest import PlanManifest, Tensor
+from usct_edge.runtime.core.errors import FrameError, UsctError
+from usct_edge.runtime.core.faults import Code
+from usct_edge.runtime.core.manifest import PlanManifest, Tensor
 
 REBUILD = "Build it on this machine with: usct-edge export tensorrt"
 RTX_HINT = ". TensorRT-RTX runs on RTX cards only: for any other GPU, install TensorRT first."
@@ -41,7 +43,7 @@ class LoadedPlan:
         self.weights: Mapping[str, Tensor] | None = None  # those that are on the GPU
         # It is re-entrant because the garbage collector may release a forgotten engine in the middle of a frame.
         self.turn, self.users = threading.RLock(), 1
-        self.cuda = cuda.open_cuda(binding)
+        self.cuda = open_cuda(binding)
         try:
             with _NO_CAPTURE_MEANWHILE, self.cuda.current():
                 self._deserialize(trt, plan, manifest, label)
@@ -56,8 +58,9 @@ class LoadedPlan:
         """Run a frame of any real type as an input of `shape`, and return outputs that are the caller's to keep."""
         if any(size > most for size, most in zip(shape, self.largest, strict=True)):
             raise FrameError(
-                f"The frame's shape is {shape[:3]}, but this plan takes at most {self.largest[:3]}. "
-                "Build it again with a larger --largest."
+                Code.TOO_LARGE,
+                f"The frame's shape is {shape[:3]}, but this plan takes at most {self.largest[:3]}.",
+                "Build it again with a larger --largest.",
             )
         with self.turn, self.cuda.current():
             on_gpu, self.weights = self.weights, None  # A failure leaves it unknown which weights are there.

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime import gpu
-from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend, BackendOptions
 from usct_edge.runtime.backends.convert import fill
+from usct_edge.runtime.backends.installs import onnx_gpu_remedy
 from usct_edge.runtime.backends.session import CUDA_PROVIDER, cuda_fault, onnxruntime, open_session, widen
-from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.installs import onnx_gpu_remedy
-from usct_edge.runtime.manifest import METADATA_KEY, Manifest, decode, sha256
-from usct_edge.runtime.models import any_manifest
+from usct_edge.runtime.core import gpu
+from usct_edge.runtime.core.errors import UsctError, reading
+from usct_edge.runtime.core.manifest import METADATA_KEY, Manifest, ManifestType, decode_manifest, sha256
 
 
 def _uses_gpu(device: str) -> bool:
@@ -36,12 +35,12 @@ def _uses_gpu(device: str) -> bool:
     return False
 
 
-def open_onnx(path: Path, device: str, binding: str) -> "OnnxBackend":
-    return OnnxBackend(path, device)
+def open_onnx(path: Path, options: BackendOptions) -> "OnnxBackend":
+    return OnnxBackend(path, options.device, options.manifest_type)
 
 
 class OnnxBackend(Backend):
-    def __init__(self, path: Path, device: str, model: bytes | None = None) -> None:
+    def __init__(self, path: Path, device: str, manifest_type: ManifestType, model: bytes | None = None) -> None:
         """`model` is the content of a file that has not been written, with any FP16 already `rounded`."""
         self.on_gpu = _uses_gpu(device)
         with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
@@ -50,7 +49,7 @@ class OnnxBackend(Backend):
             metadata = session.get_modelmeta().custom_metadata_map
             if METADATA_KEY not in metadata:
                 raise UsctError(f"{path} has no usct-edge manifest. Make the file with: usct-edge export onnx")
-            self.manifest = decode(metadata[METADATA_KEY], any_manifest(), path)
+            self.manifest = decode_manifest(metadata[METADATA_KEY], manifest_type, path)
         if self.on_gpu and session.get_providers()[0] != CUDA_PROVIDER:
             raise UsctError(f"ONNX Runtime could not put {path} on the GPU. Free its memory, or pass --device cpu.")
         self.name = f"ONNX Runtime {onnxruntime.__version__} on {gpu.find_gpu() if self.on_gpu else 'the CPU'}"
@@ -80,7 +79,7 @@ class OnnxBackend(Backend):
     def updated(self, manifest: Manifest) -> "OnnxBackend":
         from usct_edge.runtime.backends.stages import Stages
 
-        self.stages = self.stages or Stages(self.graph, list(manifest.adaptable), self.on_gpu)
+        self.stages = self.stages or Stages(self.graph, manifest, self.on_gpu)
         other = copy.copy(self)
         other.manifest, other.buffer = manifest, np.empty(0, np.float32)
         other.compute = self.stages.with_weights({name: tensor.values for name, tensor in manifest.adaptable.items()})

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 OFFLINE_CORES = Path("/sys/devices/system/cpu/offline")
 # The smallest session there can be: its bytes are not a model, so it is refused once the threads exist.

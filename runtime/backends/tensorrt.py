@@ -7,29 +7,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime import gpu
-from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend
+from usct_edge.runtime.backends.base import NO_GPU_REMEDY, Backend, BackendOptions
 from usct_edge.runtime.backends.loaded_plan import REBUILD, LoadedPlan
 from usct_edge.runtime.backends.tensorrt_package import import_package
-from usct_edge.runtime.errors import UsctError, reading
-from usct_edge.runtime.manifest import Manifest, PlanManifest, decode, plan_manifest_path, sha256
-from usct_edge.runtime.models import any_manifest
+from usct_edge.runtime.core import gpu
+from usct_edge.runtime.core.errors import UsctError, reading
+from usct_edge.runtime.core.manifest import (
+    Manifest,
+    ManifestType,
+    PlanManifest,
+    decode_plan_manifest,
+    plan_manifest_path,
+    sha256,
+)
 
 
-def open_plan(path: Path, device: str, binding: str) -> "TensorRtBackend":
-    if device == "cpu":
+def open_plan(path: Path, options: BackendOptions) -> "TensorRtBackend":
+    if options.device == "cpu":
         raise UsctError(f"{path} is a TensorRT plan, which cannot run on the CPU. Run the ONNX file instead.")
-    return TensorRtBackend(*read_plan(path), str(path), binding)
+    return TensorRtBackend(*read_plan(path, options.manifest_type), str(path), options.binding)
 
 
-def read_plan(path: Path) -> tuple[bytes, PlanManifest[Any]]:
+def read_plan(path: Path, manifest_type: ManifestType) -> tuple[bytes, PlanManifest[Any]]:
     beside = plan_manifest_path(path)
     with reading(path, "a plan"):
         plan = path.read_bytes()
     if not beside.exists():
         raise UsctError(f"{path} has no manifest: {beside.name} should lie beside it. Copy both files. {REBUILD}")
     with reading(beside, "a plan's manifest", REBUILD):
-        manifest = decode(beside.read_bytes(), PlanManifest[any_manifest()], beside)  # type: ignore[misc]
+        manifest = decode_plan_manifest(beside.read_bytes(), manifest_type, beside)
     if sha256(plan) != manifest.plan_sha256:
         raise UsctError(f"{path} is damaged, or is not the plan that {beside.name} describes. {REBUILD}")
     return plan, manifest

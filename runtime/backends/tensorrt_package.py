@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Any, Literal
 
-from usct_edge.runtime import gpu
-from usct_edge.runtime.backends import cuda
+from usct_edge.runtime.backends import installs
 from usct_edge.runtime.backends.base import NO_GPU_REMEDY
-from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.installs import tensorrt_remedy
+from usct_edge.runtime.backends.installs import tensorrt_remedy
+from usct_edge.runtime.core import gpu
+from usct_edge.runtime.core.errors import UsctError
 
 Package = Literal["tensorrt", "tensorrt_rtx"]
 PACKAGES: tuple[Package, ...] = "tensorrt", "tensorrt_rtx"
@@ -17,7 +17,7 @@ _loggers: dict[Any, Any] = {}
 
 
 def installed_packages() -> list[Package]:
-    return [package for package in PACKAGES if cuda.is_installed(package)]
+    return [package for package in PACKAGES if installs.is_installed(package)]
 
 
 def builder_package(package: Package | None) -> tuple[Package, Any]:

@@ -29,16 +29,17 @@ def command(
     from functools import partial
     from itertools import cycle
 
-    from usct_edge.runtime import timing
-    from usct_edge.runtime.loading import load
-    from usct_edge.runtime.selection import Selection
+    from usct_edge.runtime.core import timing
+    from usct_edge.runtime.models.loading import load
+    from usct_edge.runtime.models.registry import model_of
+    from usct_edge.runtime.readers.selection import Selection
 
     with load(engine, device, binding=binding) as loaded:
         if source is None:
-            frame = loaded.typical_frame()
+            frame = model_of(loaded).typical_frame()
             pool = timing.cold_pool(lambda _: frame)
         else:
-            some = Selection.of(source, partial(loaded.open_frames, key=key, axes=axes), frames)
+            some = Selection.of(source, partial(model_of(loaded).open_frames, key=key, axes=axes), frames)
             given = cycle(frame for _, frame in some)
             pool = timing.cold_pool(lambda _: next(given))
         measured = timing.Timing.of(timing.seconds_each(loaded, pool, frames))

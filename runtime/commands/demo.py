@@ -14,7 +14,7 @@ def command(output: Path | None, live: bool, device: str, overwrite: bool) -> No
     """Run both bundled models on simulated scans, and draw the results beside the truth."""
     output = output or options.unused("demo-output")
     if live:
-        from usct_edge.runtime.demo.live import show
+        from usct_edge.runtime.commands.demos.live import show
     else:
-        from usct_edge.runtime.demo.still import show
+        from usct_edge.runtime.commands.demos.still import show
     show(output, device, overwrite)

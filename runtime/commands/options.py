@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Callable
+from functools import reduce, wraps
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from usct_edge.runtime.a2a.limits import WIDEST_RANGE_DB
 from usct_edge.runtime.cli import STANDARD_OUTPUT
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.models.a2a.limits import WIDEST_RANGE_DB
 from usct_edge.runtime.service import DEFAULT_URL
 
 
@@ -30,6 +31,8 @@ def _speeds(context: click.Context, option: click.Parameter, text: str | None) -
         raise click.BadParameter("give two speeds in m/s, such as 1480,1620")
     return float(found[1]), float(found[2])
 
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
@@ -66,6 +69,20 @@ token = click.option("--token-file", type=FILE, help="Holds the service's token.
 certificate = click.option("--certificate", type=FILE, help="For HTTPS: the service's own, or its signer's, as PEM.")
 
 
+def group(name: str, kind: type[Any], *declared: Decorator) -> Decorator:
+    """Return a decorator that adds the `declared` options, and passes their values as one named tuple called `name`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(command)
+        def grouped(**given: Any) -> Any:
+            values = kind(*map(given.pop, kind._fields))
+            return command(**given, **{name: values})
+
+        return reduce(lambda inner, option: option(inner), reversed(declared), cast(Callable[..., Any], grouped))
+
+    return decorate
+
+
 def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path | None], Path | None]:
     """A callback for an option that names a file to write."""
 
@@ -77,11 +94,6 @@ def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path | N
         return output
 
     return check
-
-
-checkpoint = click.option(
-    "--output", type=FILE, required=True, callback=ending_in(".pt"), help="The checkpoint to write."
-)
 
 
 def report(as_json: bool, facts: dict[str, Any], text: str, indent: int | None = 2) -> None:

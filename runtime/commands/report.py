@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 
 @click.command()
@@ -14,15 +14,15 @@ from usct_edge.runtime.errors import UsctError
 @options.as_json
 def command(results: Path, output: Path | None, probe: str | None, overwrite: bool, as_json: bool) -> None:
     """Print the probe's health over all the frames in RESULTS, a folder that `run` wrote."""
-    from usct_edge.runtime.files import refuse_existing, whole
-    from usct_edge.runtime.mux.history import read_history
-    from usct_edge.runtime.mux.history_page import page
+    from usct_edge.runtime.core.files import atomic_path, refuse_existing
+    from usct_edge.runtime.models.mux.history import read_history
+    from usct_edge.runtime.models.mux.history_page import page
 
     output = output or (results / "health.pdf" if overwrite else options.unused(str(results / "health"), ".pdf"))
     if output.suffix.lower() not in (".pdf", ".png"):
         raise UsctError(f"{output} ends in neither .pdf nor .png. Rename the --output.")
     refuse_existing(output, overwrite=overwrite)
     history = read_history(results, probe)
-    with whole(output) as partial:
+    with atomic_path(output) as partial:
         page(history).savefig(partial)
     options.report(as_json, history.as_json() | {"output": output}, "\n".join([*history.lines(), f"Wrote {output}"]))

@@ -7,7 +7,7 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from usct_edge.runtime.errors import UsctError, reading
+from usct_edge.runtime.core.errors import UsctError, reading
 
 TOKEN_VARIABLE, SHORTEST_TOKEN = "USCT_EDGE_TOKEN", 16
 MAKE_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())' > token.txt"
@@ -76,6 +76,11 @@ class Access:
         elif key is not None:
             raise UsctError("--tls-key needs its certificate. Pass --tls-cert too.")
         return cls(listening(host, port, "--port"), token, tls)
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether other machines can reach the service with no encryption."""
+        return self.tls is None and not is_loopback(self.socket.getsockname()[0])
 
     @property
     def url(self) -> str:

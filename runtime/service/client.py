@@ -14,8 +14,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from usct_edge.runtime import npy
-from usct_edge.runtime.errors import CheckError, FrameError, UsctError, reading
+from usct_edge.runtime.core.errors import CheckError, FrameError, UsctError, reading
+from usct_edge.runtime.core.faults import Code
+from usct_edge.runtime.readers import npy
 from usct_edge.runtime.service import DEFAULT_URL, RESULT_HEADER
 from usct_edge.runtime.service.access import checked_token
 
@@ -109,7 +110,8 @@ def _array(answer: http.client.HTTPResponse) -> NDArray[Any]:
 
 def _refusal(status: int, said: dict[str, Any]) -> UsctError:
     if "reason" in said:
-        return FrameError(said["reason"], said["health"])
+        remedy = said["remedy"] or ""
+        return FrameError(Code(said["fault"]), said["reason"].removesuffix(remedy).strip(), remedy, said["health"])
     if status == 401:
         return UsctError("The service refused the token, or was given none. Use the one that it was started with.")
     return (UsctError if status in (403, 404) else CheckError)(said.get("error", f"HTTP status {status}"))

@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.probes.store import StoreError
 from usct_edge.runtime.service.access import is_loopback
-from usct_edge.runtime.updates.store import StoreError
 
 CONSOLE = "/", "/console.js", "/drawing.js", "/console.css"
 PUBLIC = *CONSOLE, "/ready"  # These say nothing of frames or probes.

@@ -6,27 +6,27 @@ from contextlib import suppress
 import numpy as np
 import pyigtl
 
-from usct_edge.runtime.image import Image
-from usct_edge.runtime.job import Job
+from usct_edge.runtime.core.image import Image
+from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.service.monitor import Monitor
 
 MOST_CLIENTS = 4
 
 
-def message(job: Job) -> bytes:
+def message(served: Served) -> bytes:
     """Return a message for the result's image, and one more for its uncertainty if it has one."""
-    return b"".join(_packed(job, shown) for shown in (job.image, job.image.uncertainty) if shown is not None)
+    return b"".join(_packed(served, shown) for shown in (served.image, served.image.uncertainty) if shown is not None)
 
 
-def _packed(job: Job, shown: Image) -> bytes:
+def _packed(served: Served, shown: Image) -> bytes:
     plane = shown.plane()
     # The protocol cannot leave a spacing unknown, so the name says when a millimetre is only a pixel.
     name = shown.scale.name + ("" if plane.spacing_mm else " (no scale)")
-    arrived = job.arrived_utc.timestamp()
+    arrived = served.frame.arrived_utc.timestamp()
     # In RAS, as Slicer takes any matrix to be, whatever the message says.
     image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "ras", arrived, name)
     image.header_version = 2
-    image.metadata = {"frame": str(job.number), "weights": job.weights, "unit": shown.scale.unit}
+    image.metadata = {"frame": str(served.ticket.number), "weights": served.weights, "unit": shown.scale.unit}
     return image.pack()
 
 
@@ -51,6 +51,6 @@ class Sender:
         number = None
         with suppress(OSError):
             while True:
-                number = (job := await self.monitor.other_than(number)).number
-                writer.write(await asyncio.to_thread(message, job))
+                number = (served := await self.monitor.other_than(number)).ticket.number
+                writer.write(await asyncio.to_thread(message, served))
                 await writer.drain()

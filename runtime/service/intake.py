@@ -3,95 +3,113 @@
 import asyncio
 import io
 import json
-import time
 from collections.abc import Iterable
 from itertools import count
+from typing import Any
 
 import numpy as np
 from aiohttp import web
 from numpy.typing import NDArray
 
-from usct_edge.runtime import npy
-from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.job import Job
+from usct_edge.runtime.core.errors import FrameError
+from usct_edge.runtime.core.faults import Code, Fault
+from usct_edge.runtime.engines.frame import Frame
+from usct_edge.runtime.engines.outcome import Dropped, Outcome, Served
+from usct_edge.runtime.probes.probe import checked_name
+from usct_edge.runtime.readers import npy
 from usct_edge.runtime.service import RESULT_HEADER
 from usct_edge.runtime.service.guard import as_json, refusal
 from usct_edge.runtime.stream.labels import Labels, read_spacing
 from usct_edge.runtime.stream.pipeline import Closed, Pipeline
-from usct_edge.runtime.updates.keeper import checked_name
+from usct_edge.runtime.writers.formats import FileFormat
 
 SOURCE = "http"
 PARAMETERS = "probe", "pixel_mm", "format", "recorded"
 MOST_IN_HAND = 8  # frames, from their first byte to their result's last
 PATIENCE_S = 10.0  # with a client that neither sends nor reads
 SLICE_BYTES = 1 << 20
+BUSY = Fault(Code.BUSY, f"The limit is {MOST_IN_HAND} frames at once.", "Wait for a result before sending more.")
 
 
 class Intake:
+    """It turns each request into a frame for the pipeline, and answers with that frame's outcome."""
+
     def __init__(self, pipeline: Pipeline, labels: Labels) -> None:
         self.pipeline, self.labels = pipeline, labels
-        self.formats = {name: kind for name, kind in pipeline.keeper.engine.formats().items() if not kind.is_clip}
-        self.numbers, self.in_hand = count(), 0
+        self.model = pipeline.roster.model
+        self.formats = {name: kind for name, kind in self.model.formats().items() if isinstance(kind, FileFormat)}
+        self.numbers = count()
+        self.in_hand = 0
 
     async def post(self, request: web.Request) -> web.StreamResponse:
-        job = Job(SOURCE, next(self.numbers), probe=self.labels.probe, live=True, time_s=time.monotonic())
+        """Answer with the result in the format that was asked for, or else with the frame's line of the log."""
         self.in_hand += 1
         try:
-            status = await self._fill(job, request)
-            await asyncio.to_thread(self.pipeline.submit, job)
-            await asyncio.shield(asyncio.wrap_future(job.settled))
-            if job.status != "ok":
-                return as_json(job.line(), status or {"rejected": 422, "dropped": 503}[job.status])
-            return await self._answer(job, request)
+            frame = await self._frame(request, next(self.numbers))
+            queued = await asyncio.to_thread(self.pipeline.submit, frame)
+            outcome = await asyncio.shield(asyncio.wrap_future(queued))
+            if isinstance(outcome, Served):
+                return await self._answer(outcome, request)
+            return as_json(outcome.line(), _http_status(outcome))
         except Closed as error:
             return refusal(503, str(error))
         finally:
             self.in_hand -= 1
 
-    async def _fill(self, job: Job, request: web.Request) -> int | None:
-        """Give the job its frame, or reject or drop it. Returns the HTTP status, if the cause has one of its own."""
+    async def _frame(self, request: web.Request, index: int) -> Frame:
+        """Return the request's frame. If the request is refused, the frame has a fault and no samples."""
         query = request.query
+        probe = self.labels.probe
+        fault = None
+        samples: NDArray[Any] = np.empty(0)
         try:
-            labels = Labels(
-                checked_name(query.get("probe")) or self.labels.probe,
-                read_spacing(query["pixel_mm"]) if "pixel_mm" in query else self.labels.pixel_mm,
-                self.labels.regions,
-            )
-            job.probe = labels.probe
-            if unknown := query.keys() - PARAMETERS:
-                raise FrameError(f"There is no parameter {min(unknown)[:40]!r}. Choose from: {', '.join(PARAMETERS)}.")
-            if (name := query.get("format", "npy")) != "json" and name not in self.formats:
-                raise FrameError(f"There is no format {name[:40]!r}. Choose from: {', '.join(self.formats)}, json.")
-            if name != "json":
-                self.pipeline.keeper.engine.require_formats({name: self.formats[name]})
-            if query.get("recorded", "0") not in ("0", "1"):
-                raise FrameError("The parameter recorded is 0 or 1.")
-            job.live = query.get("recorded") != "1"
-            if (size := request.content_length) and size > npy.MOST_BYTES:
-                job.reject(npy.too_large(size))
-                return 413
-            if self.in_hand > MOST_IN_HAND:
-                job.drop(f"The limit is {MOST_IN_HAND} frames at once. Wait for a result before sending more.")
-                return 429
-            frame = npy.array_in(await _received(request))
-            is_one = len(frame) == 1 and self.pipeline.keeper.engine.is_stack(frame.shape, frame.dtype)
-            job.frame = frame[0] if is_one else frame
-            labels.label(job)
-        except UsctError as error:
-            job.reject(error)
-        job.arrived = time.monotonic()
-        return None
+            probe = checked_name(query.get("probe")) or probe
+            pixel_mm = read_spacing(query["pixel_mm"]) if "pixel_mm" in query else self.labels.pixel_mm
+            self._require_acceptable(request)
+            samples = npy.array_in(await _received(request))
+        except FrameError as error:
+            fault = error.fault
+            pixel_mm = None
+        if len(samples) == 1 and self.model.is_stack(samples.shape, samples.dtype):
+            samples = samples[0]
+        is_live = query.get("recorded") != "1"
+        frame = Frame(SOURCE, index, samples, is_timed_on_entry=True, is_live=is_live, fault=fault)
+        return Labels(probe, pixel_mm, self.labels.regions).label(frame)
 
-    async def _answer(self, job: Job, request: web.Request) -> web.StreamResponse:
+    def _require_acceptable(self, request: web.Request) -> None:
+        """Raise FrameError for whatever can be refused before the body is read."""
+        query = request.query
+        if unknown := query.keys() - PARAMETERS:
+            problem = f"There is no parameter {min(unknown)[:40]!r}."
+            raise FrameError(Code.BAD_REQUEST, problem, f"Choose from: {', '.join(PARAMETERS)}.")
+        if (name := query.get("format", "npy")) in self.formats:
+            self.model.require_formats({name: self.formats[name]})
+        elif name != "json":
+            problem = f"There is no format {name[:40]!r}."
+            raise FrameError(Code.BAD_REQUEST, problem, f"Choose from: {', '.join(self.formats)}, json.")
+        if query.get("recorded", "0") not in ("0", "1"):
+            raise FrameError(Code.BAD_REQUEST, "The parameter recorded is 0 or 1.")
+        if (size := request.content_length) and size > npy.MOST_BYTES:
+            raise npy.too_large(size)
+        if self.in_hand > MOST_IN_HAND:
+            raise FrameError(*BUSY)
+
+    async def _answer(self, served: Served, request: web.Request) -> web.StreamResponse:
         if (name := request.query.get("format", "npy")) == "json":
-            return as_json(job.line())
+            return as_json(served.line())
         if name == "npy":
-            parts = npy.parts(job.result.array)
+            parts = npy.parts(served.result.array)
         else:
             kind = self.formats[name]
-            await asyncio.to_thread(kind.load(), stream := io.BytesIO(), job.as_written_in(kind))
+            await asyncio.to_thread(kind.load(), stream := io.BytesIO(), kind.subject(served))
             parts = [stream.getbuffer()]
-        return await sent(request, parts, {RESULT_HEADER: json.dumps(job.line())})
+        return await sent(request, parts, {RESULT_HEADER: json.dumps(served.line())})
+
+
+def _http_status(outcome: Outcome) -> int:
+    if fault := outcome.frame.fault:  # The request itself was refused.
+        return {Code.TOO_LARGE: 413, Code.BUSY: 429}.get(fault.code, 422)
+    return 503 if isinstance(outcome, Dropped) else 422
 
 
 async def _received(request: web.Request) -> NDArray[np.uint8]:
@@ -105,7 +123,9 @@ async def _received(request: web.Request) -> NDArray[np.uint8]:
                 raise npy.too_large(filled + len(chunk))
             memory[filled : (filled := filled + len(chunk))] = chunk
     except (OSError, asyncio.TimeoutError, web.RequestPayloadError) as error:
-        raise FrameError(f"The client left, or sent nothing for {PATIENCE_S:g} s, after {filled:,} bytes.") from error
+        raise FrameError(
+            Code.UNREADABLE, f"The client left, or sent nothing for {PATIENCE_S:g} s, after {filled:,} bytes."
+        ) from error
     return content[:filled]
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import prometheus_client as prometheus
 
-from usct_edge.runtime.job import Job
+from usct_edge.runtime.engines.outcome import Dropped, Outcome, Served
+from usct_edge.runtime.stream.output_folder import OutputFolder
 from usct_edge.runtime.stream.pipeline import Pipeline
-from usct_edge.runtime.stream.results import ResultWriter
 
 WINDOW_S, MOST_TIMED = 5.0, 2000  # over which the frame rate and latency are given
 LOOK_EVERY_S = 0.01
@@ -20,10 +20,10 @@ LATENCY_BUCKETS_S = 0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.2, 0.5,
 class Monitor:
     """Latency runs from a frame's arrival to its result, and so includes its wait for the engine."""
 
-    def __init__(self, pipeline: Pipeline, writer: ResultWriter) -> None:
-        self.pipeline, self.writer = pipeline, writer
-        self.shown: Job | None = None  # the latest with a result
-        self.judged: Job | None = None  # the latest that was not dropped
+    def __init__(self, pipeline: Pipeline, output: OutputFolder) -> None:
+        self.pipeline, self.output = pipeline, output
+        self.shown: Served | None = None  # the latest with a result
+        self.judged: Outcome | None = None  # the latest that was not dropped
         self.timed: deque[tuple[float, float]] = deque(maxlen=MOST_TIMED)  # when each result came, and its latency
         self.registry = registry = prometheus.CollectorRegistry()
         ours: dict[str, Any] = {"namespace": "usct_edge", "registry": registry}
@@ -39,7 +39,7 @@ class Monitor:
                 "Taken, and not yet through the engine.",
                 lambda: pipeline.taken - pipeline.counts.total(),
             ),
-            "failed_writes": ("Files and log lines that the disk refused.", lambda: writer.unsaved),
+            "failed_writes": ("Files and log lines that the disk refused.", lambda: output.unsaved),
             "image_age_seconds": ("Since the latest frame with a result arrived.", self.age_s),
         }
         for name, (meaning, value) in gauges.items():
@@ -47,37 +47,44 @@ class Monitor:
         prometheus.ProcessCollector(registry=registry)
         pipeline.watchers.append(self.see)
 
-    def see(self, job: Job) -> None:
-        self.frames.labels(job.outcome).inc()
-        if job.status == "ok":
-            self.shown, now = job, time.monotonic()
-            self.timed.append((now, now - job.arrived))
-            self.latency.observe(now - job.arrived)
-        if job.status != "dropped":
-            self.judged = job
+    def see(self, outcome: Outcome) -> None:
+        """Count an outcome, and keep it if it is the latest to show. The engine's thread calls this."""
+        self.frames.labels(outcome.counted_as).inc()
+        if isinstance(outcome, Served):
+            self.shown = outcome
+            now = time.monotonic()
+            self.timed.append((now, now - outcome.frame.arrived))
+            self.latency.observe(now - outcome.frame.arrived)
+        if not isinstance(outcome, Dropped):
+            self.judged = outcome
 
     def age_s(self) -> float:
-        return time.monotonic() - self.shown.arrived if self.shown else float("nan")
+        """Return the time since the latest served frame arrived, or NaN if none has been served."""
+        return time.monotonic() - self.shown.frame.arrived if self.shown else float("nan")
 
-    async def other_than(self, number: int | None) -> Job:
-        """The latest result, once it is not this one. Looking for it keeps all work off the engine's thread."""
-        while self.shown is None or self.shown.number == number:
+    async def other_than(self, number: int | None) -> Served:
+        """Return the latest served frame once its number is not this one. Polling spares the engine's thread."""
+        while self.shown is None or self.shown.ticket.number == number:
             await asyncio.sleep(LOOK_EVERY_S)
         return self.shown
 
     def status(self) -> dict[str, Any]:
-        keeper, shown, judged, now = self.pipeline.keeper, self.shown, self.judged, time.monotonic()
+        """Return the answer to GET /status."""
+        shown, judged = self.shown, self.judged
+        roster = self.pipeline.roster
+        backend = roster.model.engine.backend
+        now = time.monotonic()
         at, latency_s = np.reshape([timed for timed in self.timed.copy() if timed[0] > now - WINDOW_S], (-1, 2)).T
         p50, p99 = (1e3 * np.percentile(latency_s, (50, 99))).round(1).tolist() if len(at) else (None, None)
         return {
             "run": self.pipeline.run,
-            "model": keeper.engine.backend.digest,
-            "backend": keeper.engine.backend.name,
+            "model": backend.digest,
+            "backend": backend.name,
             "frames": {"in": self.pipeline.taken, **self.pipeline.counts},
             "frames_per_s": round(float((len(at) - 1) / np.ptp(at)), 1) if len(at) > 1 and np.ptp(at) else 0,
             "latency_ms": {"p50": p50, "p99": p99},
-            "image": shown and {"frame": shown.number, "age_s": round(now - shown.arrived, 3)},
+            "image": shown and {"frame": shown.ticket.number, "age_s": round(now - shown.frame.arrived, 3)},
             "latest": judged and judged.line(),
-            "disk_fault": self.writer.fault or None,
-            "weights": keeper.account(keeper.probe),
+            "disk_fault": self.output.fault or None,
+            "weights": roster.last_used.status(),
         }

@@ -8,15 +8,15 @@ from importlib import resources
 import prometheus_client as prometheus
 from aiohttp import web
 
-from usct_edge.runtime import npy
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.probes import update
+from usct_edge.runtime.probes.probe import Probe, checked_name
+from usct_edge.runtime.readers import npy
 from usct_edge.runtime.service.guard import CONSOLE, add_headers, as_json, guard, refusal
 from usct_edge.runtime.service.intake import PATIENCE_S, Intake, sent
 from usct_edge.runtime.service.monitor import Monitor
 from usct_edge.runtime.service.view import view
 from usct_edge.runtime.stream.labels import Labels
-from usct_edge.runtime.updates import update
-from usct_edge.runtime.updates.keeper import checked_name
 
 CONTENT_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 LONGEST_VIEW_WAIT_S = 0.3
@@ -48,10 +48,11 @@ async def _console(request: web.Request) -> web.Response:
 
 class _Routes:
     def __init__(self, monitor: Monitor) -> None:
-        self.monitor, self.keeper = monitor, monitor.pipeline.keeper
+        self.monitor = monitor
+        self.roster = monitor.pipeline.roster
 
     async def ready(self, request: web.Request) -> web.Response:
-        stopping = self.monitor.pipeline.ending.stopping.is_set()
+        stopping = self.monitor.pipeline.shutdown.stopping.is_set()
         return as_json({"ready": not stopping}, 503 if stopping else 200)
 
     async def status(self, request: web.Request) -> web.Response:
@@ -68,47 +69,52 @@ class _Routes:
         shown = None
         if request.query.get("image") != "0":
             with suppress(asyncio.TimeoutError):
-                job = await asyncio.wait_for(self.monitor.other_than(has), LONGEST_VIEW_WAIT_S)
-                shown = await asyncio.to_thread(view, job)
+                served = await asyncio.wait_for(self.monitor.other_than(has), LONGEST_VIEW_WAIT_S)
+                shown = await asyncio.to_thread(view, served)
         judged = self.monitor.judged
-        rows = self.keeper.engine.elements(judged.health) if judged and judged.health else []
+        rows = self.roster.model.element_rows(judged.health) if judged and judged.health else []
         return as_json({"view": shown, "elements": [row._asdict() for row in rows], **self.monitor.status()})
 
     async def recent(self, request: web.Request) -> web.StreamResponse:
-        frames = [job.frame for job in self.keeper.recent(self._probe(request)) if job.frame is not None]
-        return await sent(request, [part for frame in frames for part in npy.parts(frame)], {})
+        recent = (await self._probe(request)).recent()
+        return await sent(request, [part for served in recent for part in npy.parts(served.frame.samples)], {})
 
     async def updates(self, request: web.Request) -> web.Response:
         try:
             if (request.content_length or 0) > update.MOST_BYTES:
                 raise web.HTTPRequestEntityTooLarge(update.MOST_BYTES, request.content_length or 0)
-            probe = await asyncio.to_thread(self.keeper.offer, await asyncio.wait_for(request.read(), PATIENCE_S))
+            probe = await asyncio.to_thread(self.roster.offer, await asyncio.wait_for(request.read(), PATIENCE_S))
         except web.HTTPRequestEntityTooLarge:
             return self._refused(413, f"An update has at most {update.MOST_BYTES:,} bytes.")
         except (OSError, asyncio.TimeoutError):
             return self._refused(400, "The update stopped arriving.")
         except UsctError as error:
             return self._refused(422 if isinstance(error, update.UpdateError) else 507, str(error))
-        return await self._changed("accepted", probe)
+        return self._changed("accepted", probe)
 
     async def rollback(self, request: web.Request) -> web.Response:
-        await asyncio.to_thread(self.keeper.roll_back, probe := self._probe(request))
-        return await self._changed("rolled_back", probe)
+        probe = await self._probe(request)
+        await asyncio.to_thread(probe.weights.roll_back)
+        return self._changed("rolled_back", probe)
 
     async def resume(self, request: web.Request) -> web.Response:
-        await asyncio.to_thread(self.keeper.resume, probe := self._probe(request))
-        return as_json(await asyncio.to_thread(self.keeper.account, probe))
+        probe = await self._probe(request)
+        await asyncio.to_thread(probe.weights.resume)
+        return as_json(probe.status())
 
-    def _probe(self, request: web.Request) -> str | None:
-        return checked_name(request.query.get("probe")) or self.keeper.probe
+    async def _probe(self, request: web.Request) -> Probe:
+        """Return the probe that the request names, or else the one in use. Loading it may read the store."""
+        name = checked_name(request.query.get("probe")) or self.roster.last_used.name
+        return await asyncio.to_thread(self.roster.named, name)
 
     def _refused(self, status: int, reason: str) -> web.Response:
         self.monitor.updates.labels("refused").inc()
         log.warning("Refused an update. %s", reason)
         return refusal(status, reason)
 
-    async def _changed(self, outcome: str, probe: str | None) -> web.Response:
+    def _changed(self, outcome: str, probe: Probe) -> web.Response:
         self.monitor.updates.labels(outcome).inc()
-        account = await asyncio.to_thread(self.keeper.account, probe)
-        log.warning("The probe %r is now on the weights %.12s (%s).", probe, account.active, outcome.replace("_", " "))
-        return as_json(account)
+        status = probe.status()
+        cause = outcome.replace("_", " ")
+        log.warning("The probe %r is now on the weights %.12s (%s).", probe.name, status.active, cause)
+        return as_json(status)

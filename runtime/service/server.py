@@ -20,7 +20,7 @@ HELPERS = 32  # threads, so that frames that wait for the engine leave some for 
 
 
 @contextmanager
-def served(monitor: Monitor, labels: Labels, access: Access | None, igtl: socket.socket | None) -> Iterator[None]:
+def serving(monitor: Monitor, labels: Labels, access: Access | None, igtl: socket.socket | None) -> Iterator[None]:
     """Leaving it finishes the requests that have begun."""
     started, stop = Future[None](), Future[None]()
 

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from usct_edge.runtime.image import Image
-from usct_edge.runtime.job import Job
+from usct_edge.runtime.core.image import Image
+from usct_edge.runtime.engines.outcome import Served
 
 MOST_PIXELS = 1024  # each way; a screen shows no more
 
 
-def view(job: Job) -> dict[str, Any]:
+def view(served: Served) -> dict[str, Any]:
     return {
-        "line": job.line(),
-        "scale": job.image.scale._asdict(),
-        "panels": list(map(_panel, job.images)),
-        "legend": job.image.guess_legend,
-        "age_s": time.monotonic() - job.arrived,
+        "line": served.line(),
+        "scale": served.image.scale._asdict(),
+        "panels": list(map(_panel, served.images)),
+        "legend": served.image.guess_legend,
+        "age_s": time.monotonic() - served.frame.arrived,
     }
 
 

@@ -1,46 +1,72 @@
 """Reading, inference and writing, each in a thread of its own with a bounded queue before it.
 
-Every frame is numbered as it enters and leaves in that order, with a result or a reason. A recorded frame waits for
-room. A live one takes the place of the oldest that is still waiting, which goes on as a line for the log.
+Every frame is numbered as it enters, and leaves in that order with its outcome. A recorded frame waits for room. A live
+one takes the place of the oldest that is still waiting, which is then dropped.
 """
 
 import threading
+import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from queue import Queue
-from typing import Any
 
-from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.job import Job
-from usct_edge.runtime.stream.ending import Ending
-from usct_edge.runtime.updates.keeper import Keeper
+from usct_edge.runtime.core.errors import FrameError, UsctError
+from usct_edge.runtime.core.faults import Code, Fault
+from usct_edge.runtime.engines.frame import Frame
+from usct_edge.runtime.engines.outcome import Outcome, Ticket, unserved
+from usct_edge.runtime.probes.probe import Probe
+from usct_edge.runtime.probes.roster import Roster
+from usct_edge.runtime.stream.shutdown import Shutdown
 
 DEPTH = 2  # frames before the engine, and results before the writer
-MOST_QUEUED = 1000  # with those that are only lines
+MOST_QUEUED = 1000  # with the frames that were rejected or dropped, and only wait for their line
 READER_PATIENCE_S = 1.0  # for a source to notice the end, which one that waits on a pipe never does
+OVERTAKEN = Fault(Code.OVERTAKEN, "A newer frame arrived while the engine was busy.")
+
+WriteOutcome = Callable[[Outcome, Probe | None], None]  # The probe is None for a frame that was refused on entry.
 
 
 class Closed(UsctError):
     """The frame came too late to be taken."""
 
 
-class Pipeline:
-    """`watchers` see each frame as soon as the engine is done with it, and must be quick. `write` sees it next."""
+@dataclass
+class _Entry:
+    """A frame in the queue."""
 
-    def __init__(self, keeper: Keeper, write: Callable[[Job], None], ending: Ending) -> None:
-        self.keeper, self.ending, self.run = keeper, ending, uuid.uuid4()
-        self.watchers: list[Callable[[Job], None]] = []
+    frame: Frame
+    ticket: Ticket
+    probe: Probe | None
+    outcome: Future[Outcome] = field(default_factory=Future)
+
+    def __post_init__(self) -> None:
+        self.outcome.set_running_or_notify_cancel()  # A caller that gives up cannot take the frame out of the log.
+
+    def refuse(self, fault: Fault) -> None:
+        self.frame = self.frame.without_samples()
+        self.outcome.set_result(unserved(self.frame, self.ticket, fault))
+
+
+class Pipeline:
+    """`watchers` see each outcome as soon as the engine is done with it, and must be quick. `write` sees it next."""
+
+    def __init__(self, roster: Roster, write: WriteOutcome, shutdown: Shutdown) -> None:
+        self.roster, self.shutdown = roster, shutdown
+        self.run = uuid.uuid4()
+        self.watchers: list[Callable[[Outcome], None]] = []
         self.counts: Counter[str] = Counter(dict.fromkeys(("ok", "degraded", "rejected", "dropped"), 0))
         self.taken = 0
         self.error: Exception | None = None
-        self._write, self._closed, self._entering = write, False, 0
-        self._inbox, self._changed = deque[Job](), threading.Condition()
-        self._outbox: Queue[Job | None] = Queue(DEPTH)
-        self._series: Hashable = None
-        self._memory: list[Any] = []
-        self._in_engine = False
+        self._write = write
+        self._inbox: deque[_Entry] = deque()
+        self._outbox: Queue[_Entry | None] = Queue(DEPTH)
+        self._changed = threading.Condition()
+        self._is_closed = self._is_engine_busy = False
+        self._entering = 0  # frames that are waiting for room in the inbox
         self._readers: list[threading.Thread] = []
 
     def __enter__(self) -> "Pipeline":
@@ -48,118 +74,132 @@ class Pipeline:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Finishes the frames in hand."""
-        self.ending.stopping.set()
+        """Finish the frames in hand, and raise the first error that any thread met."""
+        self.shutdown.stopping.set()
         for reader in self._readers:
             reader.join(READER_PATIENCE_S)
         with self._changed:
-            self._closed = True
+            self._is_closed = True
             self._changed.notify_all()
         for worker in self._workers:
             worker.join()
         if self.error is not None:
             raise self.error
 
-    def feed(self, jobs: Iterable[Job]) -> None:
-        """Read these in the background. The run ends with them."""
-        self._readers.append(_started(lambda: self._read_all(jobs)))
+    def feed(self, frames: Iterable[Frame]) -> None:
+        """Submit these frames from a thread of their own. The run ends when they do."""
+        self._readers.append(_started(lambda: self._read_all(frames)))
 
-    def submit(self, job: Job) -> None:
+    def submit(self, frame: Frame) -> Future[Outcome]:
+        """Number and queue a frame, and return its outcome to come. Raises Closed if the run has ended.
+
+        A probe that is not in memory is loaded here, in the caller's thread, so that the engine never waits for it.
+        """
+        probe, fault = None, frame.fault
+        if fault is None:
+            try:
+                probe = self.roster.in_use(frame.probe)
+            except FrameError as error:
+                fault = error.fault
         with self._changed:
-            if self._closed:
-                raise Closed("The service is stopping.")
-            self._entering += 1
-            waits = job.status == "waiting" and not job.live
-            self._changed.wait_for(
-                lambda: len(self._inbox) < MOST_QUEUED and not (waits and len(self._waiting(live=False)) >= DEPTH)
-            )
-            self._entering -= 1
-            job.run, job.number, job.model = self.run, self.taken, self.keeper.engine.backend.digest
+            self._wait_for_room(fault is None and not frame.is_live)
+            if frame.is_timed_on_entry:
+                frame = replace(frame, time_s=time.monotonic())
+            entry = _Entry(frame, Ticket(self.run, self.taken, self.roster.model.engine.backend.digest), probe)
             self.taken += 1
-            self._inbox.append(job)
-            if job.status != "waiting":
-                job.settled.set_result(None)
-            for overtaken in self._waiting(live=True)[: -DEPTH - (not self._in_engine)]:
-                overtaken.drop("A newer frame arrived while the engine was busy.").settled.set_result(None)
+            self._inbox.append(entry)
+            if fault is not None:
+                entry.refuse(fault)
+            # An idle engine is about to take one of the frames that wait.
+            for overtaken in self._waiting(is_live=True)[: -DEPTH if self._is_engine_busy else -DEPTH - 1]:
+                overtaken.refuse(OVERTAKEN)
             self._changed.notify_all()
+        return entry.outcome
 
-    def _waiting(self, live: bool) -> list[Job]:
-        return [job for job in self._inbox if job.status == "waiting" and job.live == live]
+    def _wait_for_room(self, is_recorded: bool) -> None:
+        if self._is_closed:
+            raise Closed("The service is stopping.")
+        self._entering += 1
+        self._changed.wait_for(
+            lambda: len(self._inbox) < MOST_QUEUED and not (is_recorded and len(self._waiting(is_live=False)) >= DEPTH)
+        )
+        self._entering -= 1
 
-    def _read_all(self, jobs: Iterable[Job]) -> None:
+    def _waiting(self, is_live: bool) -> list[_Entry]:
+        return [entry for entry in self._inbox if entry.frame.is_live == is_live and not entry.outcome.done()]
+
+    def _read_all(self, frames: Iterable[Frame]) -> None:
         try:
             with suppress(Closed):
-                for job in jobs:
-                    if self.ending.stopping.is_set() and job.live:
+                for frame in frames:
+                    if self.shutdown.stopping.is_set() and frame.is_live:
                         break
-                    self.submit(job)
-                    if self.ending.stopping.is_set():
+                    self.submit(frame)
+                    if self.shutdown.stopping.is_set():
                         break
         except Exception as error:
             self._fail(error)
-        self.ending.end()
+        self.shutdown.end()
 
-    def _next(self) -> Job | None:
+    def _next(self) -> _Entry | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._inbox or (self._closed and not self._entering))
+            self._changed.wait_for(lambda: self._inbox or (self._is_closed and not self._entering))
             self._changed.notify_all()
-            self._in_engine = True
+            self._is_engine_busy = True
             return self._inbox.popleft() if self._inbox else None
 
     def _infer_all(self) -> None:
-        for job in iter(self._next, None):
-            try:
-                if job.status == "waiting" and self.error is None:
-                    self._infer(job)
-            except Exception as error:
-                self._fail(error)
-            if job.status == "waiting":
-                job.drop(f"The run stopped: {self.error}")
-            self.counts[job.outcome] += 1
+        for entry in iter(self._next, None):
+            outcome = entry.outcome.result() if entry.outcome.done() else self._outcome_of(entry)
+            self.counts[outcome.counted_as] += 1
             try:
                 for watch in self.watchers:
-                    watch(job)
+                    watch(outcome)
             except Exception as error:
                 self._fail(error)
-            self._in_engine = False
-            if not job.settled.done():
-                job.settled.set_result(None)
-            self._outbox.put(job)
+            self._is_engine_busy = False
+            if not entry.outcome.done():
+                entry.outcome.set_result(outcome)
+            self._outbox.put(entry)
         self._outbox.put(None)
 
-    def _infer(self, job: Job) -> None:
-        assert job.frame is not None
+    def _outcome_of(self, entry: _Entry) -> Outcome:
+        """Serve or reject a frame. If the engine itself has failed, end the run and drop the frame."""
         try:
-            engine, weights = self.keeper.serving(job.probe)
-            job.accept(engine(job.frame), weights)
-        except FrameError as error:
-            job.reject(error)
-        except UsctError:
-            raise  # the engine's own, which would spoil every frame
-        except Exception as error:  # such as a frame too large for the memory
-            self.keeper.engine.self_test()
-            job.reject(FrameError(f"The engine failed on this frame, and still passes its self-test: {error!r:.300}"))
-        else:
-            if job.recording or job.time_s is not None:  # Otherwise, files of one frame are strangers to each other.
-                if job.series != self._series:
-                    self._series, self._memory = job.series, []
-                job.result = engine.in_series(job.result, self._memory)
-            self.keeper.remember(job)
-
-    def _write_all(self) -> None:
-        jobs = iter(self._outbox.get, None)
-        try:
-            for job in jobs:
-                self._write(job)
+            if self.error is None:
+                return self._serve(entry)
         except Exception as error:
             self._fail(error)
-            deque(jobs, 0)  # so that the engine never waits for a writer that has gone
+        return unserved(entry.frame, entry.ticket, Fault(Code.RUN_STOPPED, f"The run stopped: {self.error}"))
+
+    def _serve(self, entry: _Entry) -> Outcome:
+        assert entry.probe is not None
+        try:
+            return entry.probe.serve(entry.frame, entry.ticket)
+        except FrameError as error:
+            return unserved(entry.frame, entry.ticket, error.fault, error.health)
+        except UsctError:
+            raise  # This one is the engine's own, and would spoil every frame.
+        except Exception as error:  # A frame may be too large for the memory, for example.
+            self.roster.model.engine.self_test()
+            problem = f"The engine failed on this frame, and still passes its self-test: {error!r:.300}"
+            return unserved(entry.frame, entry.ticket, Fault(Code.ENGINE_FAILED, problem))
+
+    def _write_all(self) -> None:
+        entries = iter(self._outbox.get, None)
+        try:
+            for entry in entries:
+                self._write(entry.outcome.result(), entry.probe)
+        except Exception as error:
+            self._fail(error)
+            deque(entries, 0)  # The queue is emptied, so that the engine never waits for a writer that has gone.
 
     def _fail(self, error: Exception) -> None:
         self.error = self.error or error
-        self.ending.end()
+        self.shutdown.end()
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:
-    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
     return thread

@@ -1,4 +1,4 @@
-"""Frames from files and from a stream. One that cannot be read is a rejected job, and never stops the rest."""
+"""Frames from files and from a stream. One that cannot be read is a frame with a fault, and never stops the rest."""
 
 import io
 import math
@@ -8,44 +8,47 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 import numpy as np
 
-from usct_edge.runtime import npy
-from usct_edge.runtime.engine import Engine
-from usct_edge.runtime.errors import FrameError, UsctError
-from usct_edge.runtime.job import Job
-from usct_edge.runtime.selection import Opener
+from usct_edge.runtime.core.errors import FrameError, UsctError
+from usct_edge.runtime.core.faults import Code, Fault
+from usct_edge.runtime.engines.frame import Frame
+from usct_edge.runtime.models.base import Model
+from usct_edge.runtime.readers import npy
+from usct_edge.runtime.readers.selection import Opener
 
 STANDARD_INPUT = "stdin"
 LONGEST_LAG_S = 0.25
 
 
-def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda frames: None) -> Iterator[Job]:
-    """`expect` is told how many frames there are."""
+def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda frames: None) -> Iterator[Frame]:
+    """Yield each frame of a file. `expect` is first told how many there are."""
     try:
         with open(path) as frames:
             expect(len(frames))
+            recording = path.name if len(frames) > 1 else ""
             for index in range(len(frames)):
-                job = Job(path.name, index, grid=frames.grid, recording=path.name if len(frames) > 1 else "")
                 try:
-                    job.frame = frames[index]
+                    samples = frames[index]
                 except UsctError as error:
-                    job.reject(_without_folder(error, path))
-                else:
-                    if job.frame.flags.c_contiguous:  # A mapped frame is read now, and not while the engine waits.
-                        job.frame.reshape(-1)[:: mmap.PAGESIZE // job.frame.itemsize or 1].copy()
-                yield job
+                    yield Frame(path.name, index, fault=_unreadable(error, path))
+                    continue
+                if samples.flags.c_contiguous:  # A mapped frame is read now, and not while the engine waits.
+                    samples.reshape(-1)[:: mmap.PAGESIZE // samples.itemsize or 1].copy()
+                yield Frame(path.name, index, samples, frames.grid, recording=recording)
     except UsctError as error:
-        yield Job(path.name, None).reject(_without_folder(error, path))
+        yield Frame(path.name, None, fault=_unreadable(error, path))
 
 
-def _without_folder(error: UsctError, path: Path) -> UsctError:
-    """A log says the same wherever its input lay."""
-    return UsctError(str(error).replace(str(path), path.name))
+def _unreadable(error: UsctError, path: Path) -> Fault:
+    """The folder is left out, so that a log says the same wherever its input was."""
+    return Fault(Code.UNREADABLE, str(error).replace(str(path), path.name))
 
 
 def standard_input() -> io.BufferedReader:
@@ -60,7 +63,7 @@ def standard_input() -> io.BufferedReader:
     return io.BufferedReader(io.FileIO(0, closefd=False))
 
 
-def from_stream(stream: io.BufferedReader, engine: Engine) -> Iterator[Job]:
+def from_stream(stream: io.BufferedReader, model: Model[Any]) -> Iterator[Frame]:
     """One .npy after another, each a frame or a stack of them. Nothing can be found past one that is damaged."""
     numbers = count()
     if not stream.peek(1):
@@ -68,7 +71,7 @@ def from_stream(stream: io.BufferedReader, engine: Engine) -> Iterator[Job]:
     try:
         while stream.peek(1):
             header = npy.frame_header(stream)
-            if not engine.is_stack(header.shape, header.dtype):
+            if not model.is_stack(header.shape, header.dtype):
                 frames = iter([npy.read_values(stream, header)])
             elif header.fortran_order:
                 frames = iter(npy.read_values(stream, header))
@@ -76,41 +79,38 @@ def from_stream(stream: io.BufferedReader, engine: Engine) -> Iterator[Job]:
                 frames = (
                     npy.read_values(stream, header._replace(shape=header.shape[1:])) for _ in range(header.shape[0])
                 )
-            for frame in frames:
-                yield Job(STANDARD_INPUT, next(numbers), frame, recording=STANDARD_INPUT)
+            for samples in frames:
+                yield Frame(STANDARD_INPUT, next(numbers), samples, recording=STANDARD_INPUT)
     except FrameError as error:
-        yield Job(STANDARD_INPUT, next(numbers)).reject(FrameError(f"{error} The rest of the stream was not read."))
+        fault = error.fault._replace(problem=f"{error.fault.problem} The rest of the stream was not read.")
+        yield Frame(STANDARD_INPUT, next(numbers), fault=fault)
 
 
-def timed(jobs: Iterable[Job], rate_hz: float) -> Iterator[Job]:
-    """As acquired at this rate."""
-    for number, job in enumerate(jobs):
-        job.time_s = number / rate_hz
-        yield job
+def timed(frames: Iterable[Frame], rate_hz: float) -> Iterator[Frame]:
+    """Give the frames the times that they would have if they were acquired at this rate."""
+    return (replace(frame, time_s=number / rate_hz) for number, frame in enumerate(frames))
 
 
-def paced(jobs: Iterable[Job], stopping: Event) -> Iterator[Job]:
-    """Each of the `timed` jobs once its time has come."""
+def paced(frames: Iterable[Frame], stopping: Event) -> Iterator[Frame]:
+    """Yield each of the `timed` frames once its time has come."""
     start = -math.inf
-    for job in jobs:
-        assert job.time_s is not None
+    for frame in frames:
+        assert frame.time_s is not None
         # After a pause in the source, such as between two watched files, the frames that are late are not rushed.
-        if start + job.time_s < time.monotonic() - LONGEST_LAG_S:
-            start = time.monotonic() - job.time_s
-        if stopping.wait(start + job.time_s - time.monotonic()):
+        if start + frame.time_s < time.monotonic() - LONGEST_LAG_S:
+            start = time.monotonic() - frame.time_s
+        if stopping.wait(start + frame.time_s - time.monotonic()):
             return
-        yield job
+        yield frame
 
 
-def as_live(jobs: Iterable[Job]) -> Iterator[Job]:
-    for job in jobs:
-        job.live, job.arrived = True, time.monotonic()
-        job.time_s = job.arrived if job.time_s is None else job.time_s
-        yield job
+def as_live(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Mark each frame as having just arrived, and as one that a newer frame may overtake."""
+    for frame in frames:
+        now = time.monotonic()
+        yield replace(frame, is_live=True, arrived=now, time_s=now if frame.time_s is None else frame.time_s)
 
 
-def owned(job: Job) -> Job:
-    """With a frame of its own. Reading a mapped one, after its file has been cut, would crash the process."""
-    if job.frame is not None and not job.frame.flags.owndata:
-        job.frame = np.array(job.frame)
-    return job
+def copied(frame: Frame) -> Frame:
+    """Return the frame with samples of its own. Reading a mapped file that has since been cut crashes the process."""
+    return frame if frame.samples.flags.owndata else replace(frame, samples=np.array(frame.samples))

@@ -11,10 +11,10 @@ from functools import lru_cache
 from pathlib import Path
 from threading import Event
 
-from usct_edge.runtime.arrays import is_array_file
-from usct_edge.runtime.errors import UsctError
-from usct_edge.runtime.frames import counting_order
-from usct_edge.runtime.selection import Opener
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.readers.arrays import is_array_file
+from usct_edge.runtime.readers.frames import counting_order
+from usct_edge.runtime.readers.selection import Opener
 
 LOOK_EVERY_S = 0.1
 # How long a file must stay as it is: if nobody is writing it, if that cannot be known, and if it is unreadable.

@@ -7,7 +7,7 @@ import click
 
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 NICENESS = 5  # On a busy cart, imaging then gets three times the trainer's share of a core.
 
@@ -39,13 +39,11 @@ def command(
     from usct_edge.runtime.backends.convert import threads
     from usct_edge.runtime.service.access import read_token
     from usct_edge.runtime.service.client import Client
-    from usct_edge.training.a2a.adapting import Adapter
-    from usct_edge.training.a2a.checkpoint import A2ACheckpoint
-    from usct_edge.training.checkpoint import load_checkpoint
-    from usct_edge.training.devices import choose_device
+    from usct_edge.training.a2a.fitting.adapter import Adapter
+    from usct_edge.training.a2a.models.checkpoint import A2ACheckpoint
+    from usct_edge.training.shared.devices import choose_device
 
-    if not isinstance(base := load_checkpoint(model_path(checkpoint, ".pt")), A2ACheckpoint):
-        raise UsctError(f"{checkpoint} is not a denoiser, and only a denoiser is adapted while it runs.")
+    base = A2ACheckpoint.load(model_path(checkpoint, ".pt"))
     adapter = Adapter(Client(url, read_token(token_file), certificate), base, choose_device(device), seed)
     torch.set_num_threads(max(1, threads() // 2))
     if hasattr(os, "nice"):

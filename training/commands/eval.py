@@ -5,8 +5,8 @@ from click.core import ParameterSource
 
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
-from usct_edge.training.commands import data_options
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.training.commands import train_options
 
 
 @click.command()
@@ -14,7 +14,7 @@ from usct_edge.training.commands import data_options
 @click.option("--data", type=options.PATH, required=True, help="A folder of waveforms and maps, or a file of IQ.")
 @click.option("--frames", type=click.IntRange(1), help="Use only this many, from all over the data.  [default: all]")
 @click.option("--output", type=options.FOLDER, help="A folder for scores.json and pictures.")
-@data_options.split
+@train_options.split
 @click.option("--scenarios", default="all", help="Maps: with commas between, such as clean,S1,S4,dead-receivers.")
 @click.option("--fit-geometry", is_flag=True, help="Maps: run a checkpoint on the geometry that first arrivals give.")
 @options.regions
@@ -29,26 +29,23 @@ from usct_edge.training.commands import data_options
 @options.device
 @options.overwrite
 @options.as_json
-def command(model: str, device: str, as_json: bool, **given: Any) -> None:
+def command(model: str, as_json: bool, **given: Any) -> None:
     """Score MODEL (a .pt, .onnx or .plan file, mux or a2a): maps and probe health under faults, or denoised IQ."""
-    from inspect import signature
+    from usct_edge.runtime.models.loading import engine_on, open_backend
+    from usct_edge.training.registry import SCORERS, open_checkpoint
+    from usct_edge.training.shared.scorer import SHARED_OPTIONS, Request
 
-    from usct_edge.runtime.loading import engine_on, open_backend
-    from usct_edge.runtime.models import MODELS, part
-
-    path, context = model_path(model, ".pt" if given["fit_geometry"] else ".onnx"), click.get_current_context()
-    if given["fit_geometry"] and path.suffix.lower() != ".pt":
+    request = Request(model=model_path(model, ".pt" if given["fit_geometry"] else ".onnx"), **given)
+    if request.fit_geometry and request.model.suffix.lower() != ".pt":
         raise UsctError(f"{model} has its geometry built in. --fit-geometry needs the checkpoint (.pt).")
-    with engine_on(open_backend(path, device, or_checkpoint=True)) as engine:
-        if MODELS[engine.manifest.kind].scorer is None:
+    with engine_on(open_backend(request.model, request.device, others={".pt": open_checkpoint})) as engine:
+        if engine.manifest.kind not in SCORERS:
             raise UsctError(f"There are no scores for the kind of model in {model}.")
-        score = part(engine.manifest.kind, "scorer")
-        taken = signature(score).parameters.keys()
-        for name in sorted(given.keys() - taken):
-            if context.get_parameter_source(name) != ParameterSource.DEFAULT:
+        scorer = SCORERS[engine.manifest.kind]()
+        for name in sorted(given.keys() - {*SHARED_OPTIONS, *scorer.own_options}):
+            if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
                 raise UsctError(f"--{name.replace('_', '-')} is not for this kind of model. Leave it out.")
         backend = engine.backend
-        facts = {"model": backend.digest, "backend": backend.name, "data": str(given["data"]), "seed": given["seed"]}
-        given |= {"path": path, "device": device}
-        text = score(engine, facts, **{name: given[name] for name in given.keys() & taken})
+        facts = {"model": backend.digest, "backend": backend.name, "data": str(request.data), "seed": request.seed}
+        text = scorer.score(engine, request, facts)
     options.report(as_json, facts, text)

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 
 MOST_IQ_SAMPLES = 1 << 28  # 2 GB
 
@@ -48,21 +48,18 @@ def usct(
     as_json: bool,
 ) -> None:
     """Simulate phantoms or your own maps, in OpenPros's file layout. Run it again to resume, or to raise the count."""
-    from usct_edge.runtime.geometry import read_geometry
-    from usct_edge.training.devices import choose_device
-    from usct_edge.training.mux import simulation
+    from usct_edge.runtime.models.mux.geometry import read_geometry
+    from usct_edge.training.mux.simulation import scans
+    from usct_edge.training.shared.devices import choose_device
 
-    recipe = simulation.Recipe(read_geometry(geometry), seed, fidelity, "float16" if compact else dtype, compact)
+    recipe = scans.Recipe(read_geometry(geometry), seed, fidelity, "float16" if compact else dtype, compact)
     where = choose_device("cpu" if (fidelity, device) == ("fast", "auto") else device)
-    if own_maps is None:
-        scans = simulation.phantom_scans(recipe, count)
-    else:
-        scans = simulation.own_scans(own_maps, recipe.geometry)
-    made = simulation.write_scans(output, recipe, scans, where, workers)
+    wanted = scans.phantom_scans(recipe, count) if own_maps is None else scans.own_scans(own_maps, recipe.geometry)
+    made = scans.write_scans(output, recipe, wanted, where, workers)
     options.report(
         as_json,
-        {"output": output, "simulated": made, "already_there": len(scans) - made},
-        f"Simulated {made} frames into {output} on {where}; {len(scans) - made} were already there.",
+        {"output": output, "simulated": made, "already_there": len(wanted) - made},
+        f"Simulated {made} frames into {output} on {where}; {len(wanted) - made} were already there.",
     )
 
 
@@ -96,14 +93,14 @@ def sau(
     """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free answer and the regions that eval scores."""
     import numpy as np
 
-    from usct_edge.runtime.files import refuse_existing, written
-    from usct_edge.training.a2a.phantoms import Scan
+    from usct_edge.runtime.core.files import atomic_open, refuse_existing
+    from usct_edge.training.a2a.simulation.phantoms import Scan
 
     refuse_existing(output, overwrite=overwrite)
     if frames * apertures * size**2 > MOST_IQ_SAMPLES:
         raise UsctError(f"Ask for at most {MOST_IQ_SAMPLES:,} samples over all the frames.")
     arrays = Scan(scene, apertures, size, seed).as_arrays(snr_db, frames)
-    with written(output) as stream:
+    with atomic_open(output) as stream:
         np.savez(stream, **arrays)
     shape = arrays["iq"].shape
     options.report(as_json, {"output": output, "shape": shape}, f"Wrote {output}, with IQ of shape {shape}.")

@@ -1,8 +1,7 @@
-from pkgutil import resolve_name
+"""`usct-edge train`, which has a subcommand for each way to fit a model."""
 
 import click
 
-from usct_edge.runtime.models import MODELS
+from usct_edge.training.commands import train_a2a, train_mux
 
-trainers = [resolve_name(trainer) for model in MODELS.values() for trainer in model.trainers]
-command = click.Group("train", trainers, help="Fit a model.")
+command = click.Group("train", [train_mux.mux, train_a2a.a2a, train_a2a.a2a_start], help="Fit a model.")

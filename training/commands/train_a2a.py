@@ -3,21 +3,20 @@ from pathlib import Path
 import click
 
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import CheckError, UsctError
+from usct_edge.runtime.core.errors import CheckError, UsctError
+from usct_edge.training.commands import train_options
 
 
 @click.command()
 @click.option(
     "--input", "source", type=options.PATH, required=True, help="A file of sub-aperture IQ, or a folder of them."
 )
-@options.checkpoint
-@click.option("--preset", type=click.Choice(["edge", "paper"]), help="[default: edge, or that of --continue-from]")
+@train_options.checkpoint
+@train_options.preset
 @click.option("--probe", help="The probe's name, which the checkpoint and its engines keep.")
 @click.option("--continue-from", "earlier", type=options.FILE, help="This probe's last checkpoint, to start from.")
 @click.option("--frames", type=click.IntRange(1, 64), default=4, help="The most to learn from, spread over the input.")
-@click.option(
-    "--keep-anyway", is_flag=True, help="Write even a fit that does not beat the plain compound, to study it."
-)
+@train_options.keep_anyway
 @options.key
 @options.axes
 @options.seed
@@ -47,18 +46,17 @@ def a2a(
 
     import torch
 
-    from usct_edge.runtime.a2a.figures import side_by_side
-    from usct_edge.runtime.files import refuse_existing, whole
-    from usct_edge.training.a2a.checkpoint import A2ACheckpoint
-    from usct_edge.training.a2a.fitting import compound, fit, read_samples
-    from usct_edge.training.checkpoint import load_checkpoint
-    from usct_edge.training.devices import choose_device
+    from usct_edge.runtime.core.files import atomic_path, refuse_existing
+    from usct_edge.runtime.models.a2a.figures import side_by_side
+    from usct_edge.training.a2a.data.samples import compound, read_samples
+    from usct_edge.training.a2a.fitting.fit import fit
+    from usct_edge.training.a2a.models.checkpoint import A2ACheckpoint
+    from usct_edge.training.shared.devices import choose_device
 
     picture, start = output.with_suffix(".png"), None
     refuse_existing(output, picture, overwrite=overwrite)
     if earlier is not None:
-        if not isinstance(last := load_checkpoint(earlier), A2ACheckpoint):
-            raise UsctError(f"{earlier} is not a denoiser. Continue from a file that `usct-edge train a2a` wrote.")
+        last = A2ACheckpoint.load(earlier)
         for name, was, given in (("probe", last.probe, probe), ("preset", last.preset, preset)):
             if None not in (was, given) and was != given:
                 raise UsctError(f"{earlier} is of the {name} {was!r}, not {given!r}. Leave out --continue-from.")
@@ -77,21 +75,22 @@ def a2a(
         )
     with torch.no_grad():
         denoised = compound(fitted.network(samples[-1].pairs)["denoised"])
-    with whole(picture) as partial:
+    with atomic_path(picture) as partial:
         side_by_side([{"Before": samples[-1].compound, "After": denoised}], [grid]).savefig(partial, dpi=110)
         fitted.save(output)
+    text = f"Wrote {output} and {picture}. The fit took {seconds:.1f} s, and {verdict}."
+    if fitted.provenance["kept_start"]:
+        text += " It did no better than the weights that it started from, so those were kept."
     options.report(
         as_json,
         {"output": output, "picture": picture, "probe": probe, "preset": fitted.preset, "seconds": round(seconds, 2)}
         | fitted.provenance,
-        f"Wrote {output} and {picture}. The fit took {seconds:.1f} s, and {verdict}."
-        + " It did no better than the weights that it started from, so those were kept."
-        * fitted.provenance["kept_start"],
+        text,
     )
 
 
 @click.command("a2a-start")
-@options.checkpoint
+@train_options.checkpoint
 @click.option("--scanners", type=click.IntRange(1), default=600, help="Random ones, of six scenes and 30 MB each.")
 @click.option("--size", type=click.IntRange(64, 256), default=256, help="Of the scenes, in pixels.")
 @click.option("--minutes", type=options.Number(0, 1e5, min_open=True), default=8, help="Of training.")
@@ -117,11 +116,11 @@ def a2a_start(
     import numpy as np
     import torch
 
-    from usct_edge.runtime.files import refuse_existing
-    from usct_edge.training.a2a.checkpoint import A2ACheckpoint
-    from usct_edge.training.a2a.examples import Bank
-    from usct_edge.training.a2a.pretraining import USUAL_SHAPE, pretrain
-    from usct_edge.training.devices import choose_device, device_name
+    from usct_edge.runtime.core.files import refuse_existing
+    from usct_edge.training.a2a.fitting.pretraining import USUAL_SHAPE, pretrain
+    from usct_edge.training.a2a.models.checkpoint import A2ACheckpoint
+    from usct_edge.training.a2a.simulation.examples import Bank
+    from usct_edge.training.shared.devices import choose_device, device_name
 
     refuse_existing(output, overwrite=overwrite)
     where = choose_device(device)

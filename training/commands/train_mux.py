@@ -3,21 +3,21 @@ from pathlib import Path
 import click
 
 from usct_edge.runtime.commands import options
-from usct_edge.runtime.errors import CheckError, UsctError
-from usct_edge.training.commands import data_options
+from usct_edge.runtime.core.errors import CheckError, UsctError
+from usct_edge.training.commands import train_options
 
 MOST_OF_FLAT = 0.8  # A model is delivered if its soft-tissue error is at most this share of the best flat maps'.
 POSITIVE = options.Number(0, 1e6, min_open=True)
 
 
 @click.command()
-@data_options.data
-@options.checkpoint
-@click.option("--preset", type=click.Choice(["edge", "paper"]), help="The network.  [default: edge]")
+@train_options.data
+@train_options.checkpoint
+@train_options.preset
 @click.option("--continue-from", metavar="CHECKPOINT", help="Fine-tune these weights: a .pt file, or mux.")
 @click.option("--geometry", type=options.FILE, help="A TOML file.  [default: the data's geometry.toml, or OpenPros's]")
 @click.option("--fit-geometry", is_flag=True, help="Measure element positions and time offsets from first arrivals.")
-@data_options.split
+@train_options.split
 @click.option("--validation-split", type=options.FILE, help="Like --split.  [default: the last 5%, at most 256 frames]")
 @click.option("--epochs", type=POSITIVE, default=100, help="Passes over the data.")
 @click.option("--minutes", type=POSITIVE, help="Train for this long, in place of --epochs.")
@@ -28,7 +28,7 @@ POSITIVE = options.Number(0, 1e6, min_open=True)
     "--cache/--no-cache", default=None, help="Train edge from cached features.  [default: on one CPU process]"
 )
 @click.option("--mixed-precision/--single-precision", default=None, help="[default: mixed where it is native]")
-@click.option("--keep-anyway", is_flag=True, help="Write even a model that does not clearly beat a flat map.")
+@train_options.keep_anyway
 @options.seed
 @options.device
 @options.overwrite
@@ -61,29 +61,32 @@ def mux(
 
     import torch
 
-    from usct_edge.runtime.files import refuse_existing
-    from usct_edge.training.devices import choose_device, device_name, has_native_half_precision, process_group
-    from usct_edge.training.mux import first_arrivals, simulation
-    from usct_edge.training.mux.batches import Batches, FrameFeed
-    from usct_edge.training.mux.checkpoint import MuxCheckpoint
-    from usct_edge.training.mux.dataset import training_sets
-    from usct_edge.training.mux.faults import everyday_faults
-    from usct_edge.training.mux.feature_cache import FeatureCache
+    from usct_edge.runtime.core.files import refuse_existing
+    from usct_edge.training.mux.data import first_arrivals
+    from usct_edge.training.mux.data.batches import Batches
+    from usct_edge.training.mux.data.dataset import require_whole_band, training_sets
+    from usct_edge.training.mux.data.stated_geometry import geometry_of
+    from usct_edge.training.mux.fitting.feature_cache import FeatureCache
+    from usct_edge.training.mux.fitting.frame_feed import FrameFeed
+    from usct_edge.training.mux.fitting.starting import Start
+    from usct_edge.training.mux.fitting.trainer import Schedule, Trainer
+    from usct_edge.training.mux.fitting.uncertainty_fit import fit_uncertainty
+    from usct_edge.training.mux.models.checkpoint import MuxCheckpoint
     from usct_edge.training.mux.models.edge import EdgeMux
-    from usct_edge.training.mux.starting import Start
-    from usct_edge.training.mux.trainer import Schedule, Trainer
-    from usct_edge.training.mux.uncertainty_fit import fit_uncertainty
+    from usct_edge.training.mux.simulation import scans
+    from usct_edge.training.mux.simulation.faults import everyday_faults
+    from usct_edge.training.shared.devices import choose_device, device_name, has_native_half_precision, process_group
 
     refuse_existing(output, overwrite=overwrite)
     where, start = choose_device(device), Start.of(preset, continue_from)
     state, cache_file = (output.with_name(output.name + ending) for ending in (".resume", ".cache"))
-    scanner = simulation.geometry_of(data, geometry, start.geometry)
+    scanner = geometry_of(data, geometry, start.geometry)
     training, validation = training_sets(data, scanner, split, validation_split)
     if fit_geometry:
         fitted = first_arrivals.fit(training)
         click.echo(first_arrivals.changes(training.geometry, fitted), err=True)
         training, validation = training.under(fitted), validation.under(fitted)
-    simulation.require_whole_band(training, start.preset)
+    require_whole_band(training, start.preset)
     first_arrivals.check(training)
 
     with process_group(where) as writes:
@@ -132,7 +135,7 @@ def mux(
         how = {"steps": trainer.progress.step, "faults": damage is not None, "processes": processes, "cached": cache}
         provenance = {
             "training": asdict(schedule) | how,
-            "data": {"frames": len(training), "simulated": simulation.summary(data)},
+            "data": {"frames": len(training), "simulated": scans.summary(data)},
             "device": device_name(where),
             "validation": {"frames": len(validation), **asdict(scores), "uncertainty_factor": factor},
             "continued_from": start.provenance,

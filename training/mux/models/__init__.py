@@ -1,1 +1,1 @@
-"""The networks, as plain modules."""
+"""The networks of MUX-USCT, and their checkpoint."""

@@ -12,7 +12,6 @@ from usct_edge.training.mux.models.blocks import Blocks
 from usct_edge.training.mux.models.layout import MM_PER_US, Layout, centres
 
 SAMPLES_PER_PERIOD = 3
-EARLIEST, LATEST = 0.84, 1.09  # of the crossing time in soft tissue; bone brings a wave early
 
 
 class Arrivals(NamedTuple):
@@ -35,8 +34,9 @@ class Picker(Tables):
         distance_mm = np.stack([np.hypot(layout.offset_mm, depth * geometry.depth_mm) for depth in (0, 0, 1, 1)])
         due_us = distance_mm / MM_PER_US + geometry.pulse_peak_us - np.array([[[path.start_us]] for path in paths])
         crossing_us = geometry.depth_mm / MM_PER_US
-        length = int(np.ceil((LATEST - EARLIEST) * crossing_us / blocks.block_us)) + 2
-        first = np.floor((due_us - (1 - EARLIEST) * crossing_us) / blocks.block_us - 0.5).astype(int).clip(min=-1)
+        earliest, latest = blocks.tuning.earliest_crossing, blocks.tuning.latest_crossing
+        length = int(np.ceil((latest - earliest) * crossing_us / blocks.block_us)) + 2
+        first = np.floor((due_us - (1 - earliest) * crossing_us) / blocks.block_us - 0.5).astype(int).clip(min=-1)
         window = first[..., None] + np.arange(length)
         trace = np.arange(first.size).reshape(first.shape)[..., None]
         self.index = self.table(trace * blocks.count + window.clip(0, blocks.count - 1), torch.int32)

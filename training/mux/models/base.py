@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.models.mux.geometry import Geometry
+from usct_edge.training.mux.models.tuning import DEFAULT, Tuning
 from usct_edge.training.mux.models.uncertainty import Uncertainty
 
 
@@ -23,9 +24,9 @@ class Network(Tables):
     trains_with_faults = False
     orthogonal_updates = False  # whether Muon, and not AdamW, trains its convolutions
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, tuning: Tuning = DEFAULT) -> None:
         super().__init__()
-        self.geometry = geometry
+        self.geometry, self.tuning = geometry, tuning
 
     @property
     def uncertainty(self) -> Uncertainty | None:

@@ -12,12 +12,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from usct_edge.runtime.geometry import Geometry
+from usct_edge.runtime.models.mux.geometry import Geometry
 from usct_edge.training.mux.models.base import Tables
-
-SMOOTHING_PERIODS = 0.45  # the filter's standard deviation; a Ricker pulse then peaks at 0.4 of its frequency
-BLOCK_PERIODS = 5
-COEFFICIENTS_PER_PERIOD = 2.4
+from usct_edge.training.mux.models.tuning import DEFAULT, Tuning
 
 
 class Coefficients(NamedTuple):
@@ -29,17 +26,17 @@ class Coefficients(NamedTuple):
 
 
 class Blocks(Tables):
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, tuning: Tuning = DEFAULT) -> None:
         super().__init__()
-        self.geometry = geometry
-        self.smoothing_us = SMOOTHING_PERIODS / geometry.pulse_mhz
-        wanted = round(BLOCK_PERIODS * geometry.rate_mhz / geometry.pulse_mhz)
+        self.geometry, self.tuning = geometry, tuning
+        self.smoothing_us = tuning.smoothing_periods / geometry.pulse_mhz
+        wanted = round(tuning.block_periods * geometry.rate_mhz / geometry.pulse_mhz)
         # A length that divides the record saves a padded copy of the frame.
         lengths = range(math.ceil(0.8 * wanted), math.floor(1.2 * wanted) + 1)
         self.samples = min(lengths, key=lambda n: (geometry.samples % n > 0, abs(n - wanted)))
         self.count = math.ceil(geometry.samples / self.samples)
         self.block_us = self.samples / geometry.rate_mhz
-        self.rank = math.ceil(COEFFICIENTS_PER_PERIOD * self.block_us * geometry.pulse_mhz)
+        self.rank = math.ceil(tuning.coefficients_per_period * self.block_us * geometry.pulse_mhz)
         instants_us = np.arange(-self.samples, 2 * self.samples) / geometry.rate_mhz
         basis = np.linalg.svd(self._filter(instants_us), full_matrices=False)[2][: self.rank]
         basis *= np.sign(basis[:, :1])  # LAPACK builds differ in sign

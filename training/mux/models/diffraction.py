@@ -11,30 +11,28 @@ from usct_edge.training.mux.models.arrivals import Picker
 from usct_edge.training.mux.models.base import Tables
 from usct_edge.training.mux.models.delay_and_sum import BLANK, LAGS, DelayAndSum, in_mirrored_bands
 from usct_edge.training.mux.models.layout import MM_PER_US, Layout, centres
+from usct_edge.training.mux.models.tuning import Tuning
 
 TILTS = 3
 MOST_MEMBERS = 48
-LONGEST_PERIODS = 6.0  # A wave that is later than this has turned through an angle that the cells are too wide for.
 INSTANTS = 24
 FREQUENCIES = 48
-SPLIT = 0.4  # of the pulse's frequency, between the low band and the high one
-GAIN = 20.0
 
 
 class Diffraction(Tables):
     """Each trace is timed from its own first arrival, so the image needs no knowledge of the speeds on the way."""
 
-    def __init__(self, picker: Picker, layout: Layout) -> None:
+    def __init__(self, picker: Picker, layout: Layout, tuning: Tuning) -> None:
         super().__init__()
         geometry = layout.geometry
-        longest_us, instants_us = LONGEST_PERIODS / geometry.pulse_mhz, picker.instants_us.numpy()
+        longest_us, instants_us = tuning.longest_detour_periods / geometry.pulse_mhz, picker.instants_us.numpy()
         frequency_mhz = (np.arange(FREQUENCIES) + 0.5) / (instants_us.max() + longest_us)
         phase = 2 * np.pi * instants_us * frequency_mhz
         self.cosine, self.sine = self.table(np.cos(phase)), self.table(np.sin(phase))
 
         # The lags are the real and imaginary parts of the analytic signal, in two bands.
         late_us = np.linspace(0, longest_us, INSTANTS)
-        low = 0.5 ** ((frequency_mhz / (SPLIT * geometry.pulse_mhz)) ** 4)
+        low = 0.5 ** ((frequency_mhz / (tuning.band_split * geometry.pulse_mhz)) ** 4)
         waves = np.exp(2j * np.pi * np.outer(frequency_mhz, late_us))[..., None] * np.stack([low, 1 - low], 1)[:, None]
         # Sharp turns have few rays to carry them.
         waves *= np.sqrt(late_us * geometry.pulse_mhz + 0.25)[:, None] * (2 * frequency_mhz[0] * 2 * picker.step_us)
@@ -52,7 +50,9 @@ class Diffraction(Tables):
         rows = np.where(instant < INSTANTS, trace * (INSTANTS + 1) + instant + 1, BLANK)
         tilt = np.arctan2(out, z) + np.arctan2(onward, rest)
         members = in_mirrored_bands(rows, tilt, detour_mm, (TILTS, 1), MOST_MEMBERS)
-        self.sum = DelayAndSum(members, INSTANTS + 1, len(geometry.source_x_mm), np.full((len(z), 1), GAIN))
+        self.sum = DelayAndSum(
+            members, INSTANTS + 1, len(geometry.source_x_mm), np.full((len(z), 1), tuning.diffraction_gain)
+        )
 
     def forward(self, wave: Tensor, pulse: Tensor, polarity: Tensor, ray_weights: Tensor, weights: Tensor) -> Tensor:
         """Return (batch, probe, tilt, lag, row / 2, column / 2), each image from the face of the probe that fires.

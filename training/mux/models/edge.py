@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.runtime.geometry import SOFT_TISSUE_BELOW_M_S, Geometry
+from usct_edge.runtime.models.mux.geometry import SOFT_TISSUE_BELOW_M_S, Geometry
 from usct_edge.training.mux.models.arrivals import BackProjector, Picker
 from usct_edge.training.mux.models.base import Network
 from usct_edge.training.mux.models.blocks import Blocks, Coefficients
@@ -22,12 +22,12 @@ from usct_edge.training.mux.models.features import Features
 from usct_edge.training.mux.models.layout import Layout, centres
 from usct_edge.training.mux.models.meter import Meter, Readings, weighted_mean
 from usct_edge.training.mux.models.migration import Migration
+from usct_edge.training.mux.models.tuning import DEFAULT, Tuning
 from usct_edge.training.mux.models.uncertainty import Uncertainty
 from usct_edge.training.mux.models.unet import RAY_CHANNELS, SURFACE_CHANNELS, Inputs, UNet
 
 TRACE_FEATURES = 12
 NEAR_SHARE, NEAR_WEIGHT = 1 / 3, 2.0  # The prostate lies in this share of the depth, where errors count more.
-LEVEL_SCATTER_DB = 3.0  # Tissue moves a sound receiver's level this much, so only more than this is made up.
 
 
 class TransmitterAttention(nn.Module):
@@ -49,14 +49,14 @@ class EdgeMux(Network):
     trains_with_faults = True
     orthogonal_updates = True
 
-    def __init__(self, geometry: Geometry) -> None:
-        super().__init__(geometry)
+    def __init__(self, geometry: Geometry, tuning: Tuning = DEFAULT) -> None:
+        super().__init__(geometry, tuning)
         layout = Layout(geometry)
-        self.blocks = Blocks(geometry)
+        self.blocks = Blocks(geometry, tuning)
         self.meter = Meter(self.blocks)
         self.picker = Picker(self.blocks, layout)
         self.migration = Migration(self.blocks, layout)
-        self.diffraction = Diffraction(self.picker, layout)
+        self.diffraction = Diffraction(self.picker, layout, tuning)
         self.projector = BackProjector(layout)
         self.attention = TransmitterAttention()
         self.surface_features, self.ray_features = _along_receivers(SURFACE_CHANNELS), _along_receivers(RAY_CHANNELS)
@@ -140,7 +140,9 @@ class EdgeMux(Network):
         """Pool live receivers into (batch, 4, group, source, block, rank), with coverage (batch, 4, group, 1)."""
         live = self.pooling * readings.live_receivers[:, :, None]
         coverage = live.sum(3, keepdim=True)
-        makeup = torch.exp((-readings.receiver_level_db - LEVEL_SCATTER_DB).clamp(0, 20) * (math.log(10) / 20))
+        makeup = torch.exp(
+            (-readings.receiver_level_db - self.tuning.level_scatter_db).clamp(0, 20) * (math.log(10) / 20)
+        )
         makeup = makeup * torch.rsqrt(readings.power.clamp(min=1e-36))[:, None, None]
         pooling = (live * makeup[:, :, None] / (coverage + 1e-3)).index_select(1, self.listeners)
         traces = (pooling @ coefficients.values.flatten(2, 4).transpose(2, 3)).unflatten(

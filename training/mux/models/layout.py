@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.geometry import TISSUE_M_S, Geometry
+from usct_edge.runtime.models.mux.geometry import TISSUE_M_S, Geometry
 
 MM_PER_US = TISSUE_M_S * 1e-3
 SHALLOW_CELLS = 16

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from usct_edge.runtime.mux.limits import DEAD_DB, NOISY_DB
+from usct_edge.runtime.models.mux.limits import DEAD_DB, NOISY_DB
 from usct_edge.training.mux.models.base import Tables
 from usct_edge.training.mux.models.blocks import Blocks, Coefficients
 

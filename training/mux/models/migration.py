@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from usct_edge.runtime.errors import UsctError
+from usct_edge.runtime.core.errors import UsctError
 from usct_edge.training.mux.models.base import Tables
 from usct_edge.training.mux.models.blocks import Blocks
 from usct_edge.training.mux.models.delay_and_sum import BLANK, LAGS, DelayAndSum, in_bands, in_mirrored_bands
@@ -15,15 +15,9 @@ from usct_edge.training.mux.models.layout import MM_PER_US, Layout, centres
 DIPS, ANGLES = 3, 2
 BANDS = DIPS * ANGLES
 SAMPLES_PER_PERIOD = 3
-SLOWEST_DIRECT_MM_PER_US = 1.4
-MUTE_PERIODS = 3.0
-WIDEST_ANGLE = math.radians(50)  # of incidence; beyond it, total reflection swamps the image
 MOST_MEMBERS = 48  # traces summed in one band of one cell
-GAIN = 200.0  # brings the echo of a step from fat to muscle near 1
 SHALLOW_DIPS, SHALLOW_MEMBERS = 2, 32
 SHALLOW_BANDS = SHALLOW_DIPS * ANGLES
-STEEPEST = math.radians(35)  # dip in the shallow image
-DIRECT_CELLS, DIRECT_GAIN = 5.5, 0.03  # The direct wave fills the cells down to here, and is far stronger than an echo.
 
 
 class Migration(Tables):
@@ -35,7 +29,7 @@ class Migration(Tables):
 
     def __init__(self, blocks: Blocks, layout: Layout) -> None:
         super().__init__()
-        geometry = layout.geometry
+        geometry, tuning = layout.geometry, blocks.tuning
         starts_us = {geometry.paths[path].start_us for path in geometry.echo_paths}
         if len(starts_us) > 1:
             raise UsctError("The edge preset needs both probes to record their own echoes from the same start_us.")
@@ -58,24 +52,25 @@ class Migration(Tables):
         out, back = x - geometry.source_x_mm, x - layout.group_x_mm[:, None]
         flight_us = (np.hypot(z, out) + np.hypot(z, back)) / MM_PER_US
         record_us = flight_us + geometry.pulse_peak_us - starts_us.pop()
-        direct_us = abs(layout.offset_mm) / SLOWEST_DIRECT_MM_PER_US + MUTE_PERIODS / geometry.pulse_mhz
+        direct_us = abs(layout.offset_mm) / tuning.slowest_direct_mm_per_us + tuning.mute_periods / geometry.pulse_mhz
         incoming, outgoing = np.arctan2(out, z), np.arctan2(back, z)
         dip, angle = (incoming + outgoing) / 2, abs(incoming - outgoing) / 2
         edge_us = 3 * blocks.smoothing_us + lags_us[-1]
         recorded = (record_us > edge_us) & (record_us < geometry.duration_us - edge_us)
-        heard = recorded & (flight_us > direct_us) & (angle < WIDEST_ANGLE)
+        heard = recorded & (flight_us > direct_us) & (angle < math.radians(tuning.widest_angle_deg))
         block, phase = np.divmod(np.round(record_us / step_us).astype(int), phases)
         row = (trace * blocks.count + block) * (phases + 1) + phase + 1
         rows_a_trace, sources = blocks.count * (phases + 1), len(geometry.source_x_mm)
         # Echoes weaken with depth about as its square root.
-        gain = GAIN * np.sqrt(z[:, :, 0, 0] / geometry.wavelength_mm + 2)
+        gain = tuning.echo_gain * np.sqrt(z[:, :, 0, 0] / geometry.wavelength_mm + 2)
         members = in_bands(np.where(heard, row, BLANK), dip, angle, (DIPS, ANGLES), MOST_MEMBERS)
         self.deep = DelayAndSum(members, rows_a_trace, sources, gain)
         top = slice(layout.shallow_rows)
-        left_out = np.where(~heard & (record_us < geometry.duration_us - edge_us) & (abs(dip) < STEEPEST), row, BLANK)
+        is_level = abs(dip) < math.radians(tuning.steepest_dip_deg)
+        left_out = np.where(~heard & (record_us < geometry.duration_us - edge_us) & is_level, row, BLANK)
         members = in_mirrored_bands(left_out[top], dip[top], angle[top], (SHALLOW_DIPS, ANGLES), SHALLOW_MEMBERS)
-        past_direct = 1 / (1 + np.exp(1.3 * (DIRECT_CELLS - np.arange(layout.shallow_rows)[:, None])))
-        self.shallow = DelayAndSum(members, rows_a_trace, sources, gain[top] * (DIRECT_GAIN + 0.7 * past_direct))
+        past_direct = 1 / (1 + np.exp(1.3 * (tuning.direct_cells - np.arange(layout.shallow_rows)[:, None])))
+        self.shallow = DelayAndSum(members, rows_a_trace, sources, gain[top] * (tuning.direct_gain + 0.7 * past_direct))
 
     def forward(self, traces: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Image weighted traces (batch, probe, group, source, block, rank), whose weights are (batch, probe, source).

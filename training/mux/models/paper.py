@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S, Geometry
-from usct_edge.training.layers import Residual, convolution
+from usct_edge.runtime.models.mux.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S, Geometry
 from usct_edge.training.mux.models.base import Network
+from usct_edge.training.mux.models.tuning import DEFAULT, Tuning
 from usct_edge.training.mux.models.uncertainty import Uncertainty
+from usct_edge.training.shared.layers import Residual, convolution
 
 WIDTH = 384  # d
 REGIONS = 5  # M, the tokens of each path
@@ -55,8 +56,8 @@ class SelfAttention(nn.Module):
 class PaperMux(Network):
     """Besides `sos`, gives `attention` (batch, path, source) and `routing` (batch, path, region, row, column)."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        super().__init__(geometry)
+    def __init__(self, geometry: Geometry, tuning: Tuning = DEFAULT) -> None:
+        super().__init__(geometry, tuning)
         paths, _, samples, receivers = geometry.frame_shape
         steps, columns = math.ceil(samples / STEM_STRIDE[0]), math.ceil(receivers / STEM_STRIDE[1])
         self.grid = tuple(math.ceil(n / 2 ** len(UPSAMPLING)) for n in (geometry.rows, geometry.columns))

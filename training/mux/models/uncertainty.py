@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from usct_edge.runtime.mux.uncertainty import COVERAGE
+from usct_edge.runtime.models.mux.uncertainty import COVERAGE
 
 USUAL_M_S = 20.0
 LEAST_M_S, MOST_M_S = 1.0, 2300.0

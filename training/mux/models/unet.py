@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from usct_edge.runtime.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S
-from usct_edge.training.layers import Residual, convolution
+from usct_edge.runtime.models.mux.geometry import FASTEST_M_S, SLOWEST_M_S, TISSUE_M_S
 from usct_edge.training.mux.models.base import Tables
 from usct_edge.training.mux.models.delay_and_sum import LAGS
 from usct_edge.training.mux.models.diffraction import TILTS
 from usct_edge.training.mux.models.layout import Layout, centres, interpolation
 from usct_edge.training.mux.models.migration import BANDS, SHALLOW_BANDS
 from usct_edge.training.mux.models.uncertainty import Uncertainty
+from usct_edge.training.shared.layers import Residual, convolution
 
 WIDTHS = 32, 48, 80, 112  # multiples of 16, which CPU and GPU kernels both block by
 SURFACE_CHANNELS = WIDTHS[0]

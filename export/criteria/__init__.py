@@ -1,0 +1,1 @@
+"""What must agree between two engines of each model."""

@@ -1,0 +1,26 @@
+"""The models that export knows. Each one's criteria are imported only when they are needed."""
+
+from collections.abc import Callable
+
+from usct_edge.export.criteria.base import Criteria
+from usct_edge.runtime.core.manifest import Manifest
+
+
+def _mux() -> type[Criteria]:
+    from usct_edge.export.criteria.mux import MuxCriteria
+
+    return MuxCriteria
+
+
+def _a2a() -> type[Criteria]:
+    from usct_edge.export.criteria.a2a import A2ACriteria
+
+    return A2ACriteria
+
+
+CRITERIA: dict[str, Callable[[], type[Criteria]]] = {"mux": _mux, "a2a": _a2a}  # by the `kind` in a manifest
+
+
+def criteria_of(manifest: Manifest) -> Criteria:
+    """Return the criteria for the model that a manifest describes."""
+    return CRITERIA[manifest.kind]()(manifest)

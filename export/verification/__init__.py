@@ -1,0 +1,1 @@
+"""Comparing two forms of one model."""

@@ -1,0 +1,122 @@
+"""Whether two forms of a model (checkpoint, ONNX file, plan) give the same answer, frame by frame."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from usct_edge.export.checkpoints import OR_CHECKPOINT
+from usct_edge.export.criteria.base import Criteria, Frame
+from usct_edge.export.criteria.registry import criteria_of
+from usct_edge.export.tensorrt.graph_check import PlanGraph
+from usct_edge.export.verification.divergence import Divergence, first_divergence
+from usct_edge.runtime.backends import graphs
+from usct_edge.runtime.bundled import model_path
+from usct_edge.runtime.core.errors import FrameError, UsctError
+from usct_edge.runtime.core.manifest import Manifest
+from usct_edge.runtime.engines import selftest
+from usct_edge.runtime.engines.engine import Engine
+from usct_edge.runtime.engines.selftest import Finding
+from usct_edge.runtime.models.loading import engine_on, open_backend
+
+
+class Case(NamedTuple):
+    name: str
+    findings: list[Finding]
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.holds]
+
+
+class Mismatch(NamedTuple):
+    """The first frame on which the two differ."""
+
+    name: str
+    frame: Frame
+    images: tuple[Frame, Frame]
+
+
+class Side:
+    """A model that is opened even if it fails its self-test, so that the failure can be examined."""
+
+    def __init__(self, model: str, device: str, binding: str) -> None:
+        self.path = model_path(model, ".onnx")
+        # A checkpoint runs on the CPU, as a GPU's convolutions round to TF32.
+        device = {".pt": "cpu", ".plan": "auto"}.get(self.path.suffix.lower(), device)
+        backend = open_backend(self.path, device, binding, OR_CHECKPOINT)
+        self.manifest: Manifest = backend.manifest
+        backend.manifest = msgspec.structs.replace(self.manifest, self_test={})
+        self.engine: Engine = engine_on(backend)
+        is_graph = self.path.suffix.lower() == ".onnx"
+        self.graph = PlanGraph(graphs.parsed(self.path.read_bytes()), self.manifest) if is_graph else None
+
+    def graph_check(self) -> list[Finding]:
+        """Return a finding for each rule of TensorRT 10.3 that the graph breaks, even after its repairs."""
+        return [
+            Finding(f"{each}; it is broken", 1, 0, "time") for each in (self.graph.violations if self.graph else ())
+        ]
+
+    def self_test(self) -> list[Finding]:
+        outputs = self.engine.outputs(self.engine.test_frame(self.manifest))
+        return selftest.against_record(self.manifest, outputs)
+
+    def as_json(self) -> dict[str, Any]:
+        backend = self.engine.backend
+        return {
+            "file": self.path.name,
+            "sha256": backend.digest,
+            "backend": backend.name,
+            "precision": self.manifest.precision,
+            "tensorrt_graph": self.graph and {"repaired": self.graph.repairs_by_rule},
+        }
+
+
+@dataclass
+class Verification:
+    reference: Side
+    candidate: Side
+    criteria: Criteria
+    cases: list[Case] = field(default_factory=list)
+    mismatch: Mismatch | None = None
+    divergence: Divergence | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not any(case.faults for case in self.cases)
+
+
+def verify(reference: Side, candidate: Side, frames: Iterable[tuple[str, Any]] | None) -> Verification:
+    """On the built-in frames, or on named ones as users pass them. The coarser precision sets the tolerances."""
+    if reference.manifest.frame_spec != candidate.manifest.frame_spec:
+        raise UsctError(f"{reference.path} and {candidate.path} take different frames, so they are not one model.")
+    coarser = max(
+        reference.manifest, candidate.manifest, key=lambda manifest: manifest.budget.mean if manifest.budget else 0
+    )
+    found = Verification(reference, candidate, criteria_of(reference.manifest))
+    for role, side in (("reference", reference), ("candidate", candidate)):
+        if side.manifest.self_test:
+            found.cases.append(Case(f"{role}'s self-test", side.self_test()))
+        if side.graph is not None:
+            found.cases.append(Case(f"{role}'s graph", side.graph_check()))
+    for name, frame, expected in _answers(reference.engine, found.criteria, frames):
+        got = candidate.engine.outputs(frame)
+        found.cases.append(Case(name, found.criteria.findings(expected, got, coarser.budget)))
+        if found.cases[-1].faults and found.mismatch is None:
+            found.mismatch = Mismatch(name, frame, (expected[found.criteria.image], got[found.criteria.image]))
+    if found.mismatch and reference.path.suffix.lower() == candidate.path.suffix.lower() == ".onnx":
+        found.divergence = first_divergence(reference.path, candidate.path, found.mismatch.frame, coarser.precision)
+    return found
+
+
+def _answers(
+    engine: Engine, criteria: Criteria, frames: Iterable[tuple[str, Any]] | None
+) -> Iterator[tuple[str, Frame, selftest.Outputs]]:
+    if frames is None:
+        yield from ((name, frame, engine.outputs(frame)) for name, frame in criteria.trials())
+    for name, frame in frames or ():
+        try:
+            yield name, *engine.within_range(engine.prepared(frame))[:2]
+        except FrameError as error:
+            raise UsctError(f"Nothing can be compared on {name}. {error}") from error

@@ -1,0 +1,93 @@
+"""A verification as a table, JSON, JUnit XML and a picture."""
+
+import math
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from tabulate import tabulate
+
+from usct_edge.export.verification.comparison import Verification
+from usct_edge.runtime.core.files import atomic_path, atomic_write
+from usct_edge.runtime.core.outputs import Role
+from usct_edge.runtime.engines.selftest import Finding
+
+
+def finding_as_json(finding: Finding) -> dict[str, Any]:
+    value = finding.value if math.isfinite(finding.value) else None
+    return {"name": finding.name, "value": value, "limit": finding.limit, "unit": finding.unit, "holds": finding.holds}
+
+
+def as_json(found: Verification) -> dict[str, Any]:
+    divergence = found.divergence
+    return {
+        "passed": found.passed,
+        "reference": found.reference.as_json(),
+        "candidate": found.candidate.as_json(),
+        "cases": [
+            {"name": case.name, "passed": not case.faults, "findings": list(map(finding_as_json, case.findings))}
+            for case in found.cases
+        ],
+        "first_divergence": divergence and {"layer": divergence.layer, "operator": divergence.operator},
+    }
+
+
+def table(found: Verification) -> str:
+    rows = []
+    for case in found.cases:
+        errors = [finding.value for finding in case.findings if finding.role is Role.IMAGE]
+        mean, worst = (errors[0], errors[-1]) if errors else (None, None)
+        rows.append((case.name, mean, worst, f"FAILED: {case.faults[0]}" if case.faults else "ok"))
+    unit = found.criteria.unit
+    lines = [tabulate(rows, ("", f"mean ({unit})", f"worst ({unit})", "result"), "plain", ".2g", numalign="right")]
+    if found.divergence:
+        lines.append(f"The first layer that diverges is {found.divergence}.")
+    sides = (
+        f"{side.path} ({side.manifest.precision}, {side.engine.backend.name})"
+        for side in (found.reference, found.candidate)
+    )
+    return "\n".join([*lines, f"{' and '.join(sides)} {'agree' if found.passed else 'DIFFER'}."])
+
+
+def write_junit(path: Path, found: Verification) -> None:
+    name = _printable(f"{found.reference.path.name} against {found.candidate.path.name}")
+    failures = sum(bool(case.faults) for case in found.cases)
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(found.cases)), failures=str(failures))
+    for case in found.cases:
+        element = ElementTree.SubElement(suite, "testcase", classname=name, name=_printable(case.name))
+        if case.faults:
+            ElementTree.SubElement(element, "failure", message=str(case.faults[0])).text = "\n".join(
+                map(str, case.faults)
+            )
+    atomic_write(path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
+
+
+def _printable(text: str) -> str:
+    """XML has no way to hold a control character, which a file's name can."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def write_picture(path: Path, found: Verification) -> None:
+    """Pixels that are not numbers are green."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    assert found.mismatch is not None
+    (expected, got), unit = found.mismatch.images, found.criteria.unit
+    figure = Figure((11, 4.8), layout="constrained")
+    figure.suptitle(_printable(f"Frame: {found.mismatch.name}"), parse_math=False)
+    low, high = np.percentile(np.nan_to_num(expected), (2, 98))
+    span = np.nan_to_num(abs(got - expected), posinf=0).max() or 1
+    panels = (
+        ("reference", expected, "gray", low, high),
+        ("candidate", got, "gray", low, high),
+        ("candidate - reference", got - expected, "RdBu_r", -span, span),
+    )
+    for axes, (title, image, colours, least, most) in zip(figure.subplots(1, 3), panels, strict=True):
+        shown = axes.imshow(image, colormaps[colours].with_extremes(bad="lime"), vmin=least, vmax=most)
+        figure.colorbar(shown, ax=axes, label=unit)
+        axes.set(title=title, xlabel="column", ylabel="row")
+    with atomic_path(path) as partial:
+        figure.savefig(partial, dpi=100)

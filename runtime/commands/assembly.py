@@ -1,0 +1,39 @@
+"""A whole run, put together and taken apart in the order that loses no frame. `run` and both demos use it."""
+
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from usct_edge.runtime.probes.roster import Roster
+from usct_edge.runtime.service.access import Access
+from usct_edge.runtime.stream.labels import Labels
+from usct_edge.runtime.stream.output_folder import OutputFolder
+from usct_edge.runtime.stream.pipeline import Pipeline
+from usct_edge.runtime.stream.shutdown import Shutdown
+from usct_edge.runtime.writers.formats import Format
+
+
+@dataclass
+class Run:
+    roster: Roster
+    folder: Path
+    formats: Mapping[str, Format]
+    labels: Labels = field(default_factory=Labels)
+    is_live: bool = False  # A live run goes on when the disk fails.
+    access: Access | None = None  # where it serves HTTP
+    igtl: socket.socket | None = None  # where it serves OpenIGTLink
+
+    @contextmanager
+    def started(self, shutdown: Shutdown) -> Iterator[tuple[Pipeline, OutputFolder]]:
+        """Start the writer, the pipeline and any servers. Leaving the block finishes the frames in hand."""
+        output = OutputFolder(self.folder, self.formats, self.roster.model, self.labels.probe, self.is_live)
+        with closing(output), Pipeline(self.roster, output.write, shutdown) as pipeline, ExitStack() as network:
+            if self.access or self.igtl:
+                from usct_edge.runtime.service.monitor import Monitor
+                from usct_edge.runtime.service.server import serving
+
+                monitor = Monitor(pipeline, output)
+                network.enter_context(serving(monitor, self.labels, self.access, self.igtl))
+            yield pipeline, output

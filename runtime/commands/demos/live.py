@@ -1,0 +1,73 @@
+"""Two services on replayed scans: one whose elements fail as it runs, and one that a trainer improves."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+
+import click
+import numpy as np
+
+from usct_edge.runtime.bundled import IQ_SAMPLE, SAMPLE
+from usct_edge.runtime.commands.assembly import Run
+from usct_edge.runtime.core.errors import install_command
+from usct_edge.runtime.engines.frame import Frame
+from usct_edge.runtime.models.a2a.frames import open_iq
+from usct_edge.runtime.models.loading import load
+from usct_edge.runtime.models.registry import model_of
+from usct_edge.runtime.probes.roster import Roster
+from usct_edge.runtime.service import LOOPBACK
+from usct_edge.runtime.service.access import Access
+from usct_edge.runtime.stream import sources
+from usct_edge.runtime.stream.labels import Labels
+from usct_edge.runtime.stream.output_folder import clear
+from usct_edge.runtime.stream.shutdown import Shutdown
+
+RATE_HZ, STAGE_S = 8, 5
+ADDED_NOISE = 1.0  # against the scan's own root mean square
+
+
+def show(output: Path, device: str, overwrite: bool) -> None:
+    """Serve both models on loopback until a signal stops them. Their logs go under `output`."""
+    with ExitStack() as opened:
+        shutdown = opened.enter_context(Shutdown())
+        store = Path(opened.enter_context(tempfile.TemporaryDirectory()))  # Every showing then starts unadapted.
+        urls = {}
+        for name, frames, probe in (("mux", _failing(), "demo pair"), ("a2a", _noisy(), "demo P4-2")):
+            roster = Roster(model_of(opened.enter_context(load(name, device))), store, probe)
+            access = Access.open(LOOPBACK, 0)
+            clear(output / name, overwrite)
+            run = Run(roster, output / name, {}, Labels(probe), is_live=True, access=access)
+            pipeline, _ = opened.enter_context(run.started(shutdown))
+            replayed = sources.as_live(sources.paced(sources.timed(frames, RATE_HZ), shutdown.stopping))
+            pipeline.feed(map(run.labels.label, replayed))
+            urls[name] = access.url
+        click.echo(f"Maps: {urls['mux']}  Every {STAGE_S} s more elements fail, and then all are mended.")
+        click.echo(f"Denoiser: {urls['a2a']}  It has white noise added. Press Ctrl-C to stop.")
+        if find_spec("torch") is None:
+            click.echo(f"To see the denoiser improve, it needs a trainer. Run: {install_command('train')}")
+        else:
+            adapt = sys.executable, "-m", "usct_edge.runtime.cli", "adapt", "--url", urls["a2a"], "--device", device
+            opened.callback(opened.enter_context(subprocess.Popen(adapt)).kill)
+        shutdown.wait()
+
+
+def _failing() -> Iterator[Frame]:
+    with np.load(SAMPLE) as sample:
+        stages = [sample["waveforms"]]
+    for channels, receivers in (([3, 13], slice(None)), (slice(10, 30), slice(60, 68)), ([6, 7, 16, 17], slice(None))):
+        stages.append(stages[-1].copy())
+        stages[-1][channels, :, receivers] = 0
+    return (Frame(SAMPLE.name, n, stages[n // (RATE_HZ * STAGE_S) % len(stages)]) for n in count())
+
+
+def _noisy() -> Iterator[Frame]:
+    with open_iq(IQ_SAMPLE) as frames:
+        frame, grid, rng = frames[0], frames.grid, np.random.default_rng(0)
+    for n in count():
+        noise = rng.standard_normal((*frame.shape, 2), np.float32).view(np.complex64)[..., 0]
+        yield Frame(IQ_SAMPLE.name, n, frame + noise * (ADDED_NOISE * frame.std() / 2**0.5), grid)

@@ -1,0 +1,1 @@
+"""What everything else builds on: errors, atomic writes, grids, images and manifests."""

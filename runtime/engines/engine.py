@@ -1,0 +1,118 @@
+"""An engine turns one frame into one result. This is the part of that which is the same for every model."""
+
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from usct_edge.runtime.backends.base import Backend
+from usct_edge.runtime.core.errors import FrameError, SelfTestError, UsctError
+from usct_edge.runtime.core.faults import Code
+from usct_edge.runtime.core.outputs import POWER
+from usct_edge.runtime.engines import selftest
+
+SAFE_POWER = 1e-22, 1e24  # Beyond these, the squares in a graph leave the range of FP32.
+
+AnyEngine = TypeVar("AnyEngine", bound="Engine")
+
+
+class Engine(ABC):
+    """Call it with one frame. It keeps nothing from one frame to the next, and calls from threads take turns."""
+
+    sample_axes: ClassVar[str]  # the names of a frame's axes as the back end takes it, for messages
+    setting_names: ClassVar[tuple[str, ...]] = ()  # the keywords of its constructor, which it keeps as attributes
+
+    def __init__(self, backend: Backend) -> None:
+        """The engine owns the back end from here on, and runs its self-test."""
+        self.backend, self.manifest = backend, backend.manifest
+        self._release = weakref.finalize(self, backend.close)
+        self._lock = threading.Lock()
+        try:
+            self.self_test()
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def __call__(self, frame: ArrayLike) -> Any:
+        """Return the model's `Result`. Raises FrameError for a frame that cannot give a trustworthy one."""
+
+    @abstractmethod
+    def prepared(self, frame: ArrayLike) -> NDArray[Any]:
+        """Return a user's frame with the `sample_axes`. Raises FrameError if its shape or type is wrong."""
+
+    @staticmethod
+    @abstractmethod
+    def test_frame(manifest: Any) -> NDArray[np.float32]:
+        """Return the self-test's frame. Stored answers belong to it, so a change needs a new format version."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that this engine was made with, by name."""
+        return {name: getattr(self, name) for name in self.setting_names}
+
+    def with_backend(self: AnyEngine, backend: Backend) -> AnyEngine:
+        """Return a new engine with the same settings on another back end, such as one with other weights."""
+        return type(self)(backend, **self.settings)
+
+    def self_test(self) -> None:
+        """Raise SelfTestError unless the back end reproduces the answer that PyTorch gave at export."""
+        for finding in selftest.against_record(self.manifest, self.outputs(self.test_frame(self.manifest))):
+            if not finding.holds:
+                raise SelfTestError(self.backend.name, str(finding))
+
+    def outputs(self, frame: NDArray[Any]) -> selftest.Outputs:
+        """Return the graph's own outputs, by name, for a `prepared` frame. Nothing is checked."""
+        with self._lock:
+            if not self._release.alive:
+                raise UsctError("This engine is closed. Load it again.")
+            return self.backend.run(frame)
+
+    def within_range(self, frame: NDArray[Any]) -> tuple[NDArray[Any], selftest.Outputs, float]:
+        """Run a `prepared` frame of any gain. Return the frame as it was run, its outputs, and its divisor.
+
+        The graph measures the frame's power, so the samples are scanned only if that is out of range or not finite.
+        """
+        outputs = self.outputs(frame)
+        if SAFE_POWER[0] < outputs[POWER].item() < SAFE_POWER[1]:
+            return frame, outputs, 1.0
+        frame, scale = normalised(frame, self.sample_axes)
+        return frame, self.outputs(frame), scale
+
+    def close(self) -> None:
+        """Free the back end. Results that were returned stay valid."""
+        with self._lock:
+            self._release()
+
+    def __enter__(self: AnyEngine) -> AnyEngine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def normalised(frame: NDArray[Any], axes: str) -> tuple[NDArray[Any], float]:
+    """Return a real frame scaled to a peak of 1, and its earlier peak. `axes` names its axes, for messages."""
+    if not (finite := np.isfinite(frame)).all():
+        first = tuple(map(int, np.unravel_index(finite.argmin(), frame.shape)))
+        raise FrameError(
+            Code.NOT_FINITE,
+            f"The frame has NaN or infinite samples ({finite.size - finite.sum()}, the first at {axes} {first}).",
+            "Acquire it again, or set what holds no signal to 0.",
+        )
+    if not frame.any():
+        raise FrameError(Code.SILENT, "The frame is all zeros.", "Check that the probes are connected and firing.")
+    frame = frame.astype(np.result_type(frame, np.float32))
+    peak = abs(frame).max()
+    return frame / peak, float(peak)
+
+
+def as_array(frame: ArrayLike) -> NDArray[Any]:
+    """Return what a caller passed as a NumPy array, with no copy if it is one. Raises FrameError if it cannot be."""
+    try:
+        return np.asarray(frame)
+    except (ValueError, TypeError) as error:
+        raise FrameError(Code.WRONG_TYPE, f"The frame is not an array ({error}).", "Pass a NumPy array.") from error

@@ -1,0 +1,1 @@
+"""Everything that is particular to one model, and the registry that names the models."""

@@ -1,0 +1,75 @@
+"""Which axis of a user's array is which. Where two readings fit, neither is guessed."""
+
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.models.a2a.limits import FEWEST_APERTURES, MOST_APERTURES
+
+Axes = tuple[str, ...]
+FRAME, APERTURE, Z, X, PART, UNUSED = NAMES = "frame", "aperture", "z", "x", "part", "1"
+USUAL: list[Axes] = [
+    (APERTURE, Z, X),
+    (Z, X, APERTURE),
+    (FRAME, APERTURE, Z, X),
+    (FRAME, Z, X, APERTURE),
+    (Z, X, APERTURE, FRAME),
+    (Z, X, FRAME, APERTURE),
+    (Z, X, UNUSED, APERTURE, FRAME),
+]
+COMPOUNDED = (
+    "A2A learns from the differences between transmits, so it needs the IQ of "
+    f"{FEWEST_APERTURES} to {MOST_APERTURES} sub-apertures before they are summed"
+)
+
+
+def stated(text: str, shape: tuple[int, ...], paired: bool, label: str) -> Axes:
+    """`paired` is whether I and Q lie along an axis of their own."""
+    axes = tuple(name.strip().lower() for name in text.split(","))
+    named = [name for name in axes if name != UNUSED]
+    if not {APERTURE, Z, X} <= set(named) <= set(NAMES) or len(set(named)) < len(named) or len(axes) != len(shape):
+        raise UsctError(
+            f"--axes {text} does not describe {label}, of shape {shape}. Name each axis in order, with commas between: "
+            f"{APERTURE}, {Z} and {X}, and where there is one, {FRAME}, {PART} (I, then Q) or {UNUSED} (of length 1)."
+        )
+    if paired != (PART in axes):
+        remedy = f"Name the axis that holds I and Q as {PART}" if paired else f"Leave out {PART}"
+        raise UsctError(f"{label} is {'real' if paired else 'complex'}, unlike --axes {text}. {remedy}.")
+    for name, size in zip(axes, shape, strict=True):
+        if size != {PART: 2, UNUSED: 1}.get(name, size):
+            raise UsctError(f"--axes {text} calls an axis of length {size} in {label} {name}. Check their order.")
+    return axes
+
+
+def inferred(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
+    if paired and shape[-1:] != (2,):
+        raise UsctError(
+            f"{label} is real, of shape {shape}. An envelope, a B-mode image or RF will not do: A2A needs IQ, with its "
+            f"phase. Save it as complex values, or as arrays named I and Q, or name the axis that holds the two with "
+            f"--axes, such as {APERTURE},{PART},{Z},{X}."
+        )
+    sizes = shape[:-1] if paired else shape
+    readings = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
+    crowded = [r[APERTURE] for r in readings if MOST_APERTURES < r[APERTURE] < min(r[Z], r[X])]
+    readings = [reading for reading in readings if reading[APERTURE] <= MOST_APERTURES and reading.get(UNUSED, 1) == 1]
+    # (H, W, N, 1) is one frame, as MATLAB keeps frames last.
+    readings = [r for r in readings if tuple(r) != (Z, X, FRAME, APERTURE) or r[APERTURE] > 1]
+    readings = [r for r in readings if min(r[Z], r[X]) > MOST_APERTURES] or readings
+    choices = [(*reading, PART) if paired else tuple(reading) for reading in readings]
+    if len(sizes) < 3:
+        raise UsctError(f"{label} is one image, of shape {shape}, so it is already compounded. {COMPOUNDED}.")
+    if not choices:
+        raise UsctError(
+            f"{label} has the shape {shape}, with no axis of {FEWEST_APERTURES} to {MOST_APERTURES} sub-apertures in "
+            f"a usual place. If these are compounded frames: {COMPOUNDED}. If they are more transmits, sum neighbours "
+            f"into at most {MOST_APERTURES} groups. For another order, pass --axes, such as {Z},{APERTURE},{X}."
+        )
+    if len(choices) > 1:
+        options = " or ".join(
+            f"--axes {','.join(axes)} ({r.get(FRAME, 1)} frames of {r[APERTURE]} sub-apertures, {r[Z]} x {r[X]})"
+            for axes, r in zip(choices, readings, strict=True)
+        )
+        remedy = (
+            f"If its {crowded[0]} are transmits, sum neighbours into at most {MOST_APERTURES} groups. Else pass"
+            if crowded
+            else "Pass"
+        )
+        raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. {remedy} {options}.")
+    return choices[0]

@@ -1,0 +1,56 @@
+"""Denoised IQ with its B-mode and grid, for NumPy and MATLAB."""
+
+from typing import IO, Any
+
+import numpy as np
+
+from usct_edge.runtime.engines.outcome import Served
+from usct_edge.runtime.models.a2a.result import Result
+from usct_edge.runtime.writers.array import save_mat
+
+MOST_CINE_BYTES = 1 << 29  # of IQ, which waits in memory
+
+
+def write_npz(stream: IO[bytes], served: Served) -> None:
+    np.savez(stream, **_arrays(served), **_grid(served))
+
+
+def write_mat(stream: IO[bytes], served: Served) -> None:
+    save_mat(stream, _for_matlab(served) | _grid(served))
+
+
+class MatCine:
+    """Each array has the frames along one more axis, at its end."""
+
+    def __init__(self, stream: IO[bytes], first: Served) -> None:
+        self.stream, self.grid, self.frames = stream, _grid(first), list[dict[str, Any]]()
+
+    def add(self, served: Served) -> bool:
+        self.frames.append(
+            _for_matlab(served) | ({} if served.frame.time_s is None else {"time_s": served.frame.time_s})
+        )
+        return len(self.frames) * served.result.array.nbytes < MOST_CINE_BYTES
+
+    def finish(self) -> None:
+        # Stacked as MATLAB keeps them, first axis fastest.
+        arrays = {name: np.array([np.transpose(each[name]) for each in self.frames]).T for name in self.frames[0]}
+        self.frames.clear()
+        save_mat(self.stream, arrays | self.grid)
+
+
+def _arrays(served: Served) -> dict[str, Any]:
+    assert isinstance(served.result, Result)
+    return {
+        "iq": served.result.iq,
+        "bmode_db": served.result.bmode,
+        "reference": served.result.reference,
+        "frame": served.ticket.number,
+    }
+
+
+def _for_matlab(served: Served) -> dict[str, Any]:
+    return _arrays(served) | {"iq": served.result.array.transpose(1, 2, 0)}
+
+
+def _grid(served: Served) -> dict[str, Any]:
+    return served.frame.grid.as_arrays() if served.frame.grid else {}

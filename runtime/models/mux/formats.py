@@ -1,0 +1,26 @@
+"""A map with its uncertainty and its grid, for NumPy and MATLAB."""
+
+from typing import IO, Any
+
+import numpy as np
+
+from usct_edge.runtime.engines.outcome import Served
+from usct_edge.runtime.models.mux import uncertainty
+from usct_edge.runtime.models.mux.image import map_grid
+from usct_edge.runtime.models.mux.result import Result
+from usct_edge.runtime.writers.array import save_mat
+
+
+def write_npz(stream: IO[bytes], served: Served) -> None:
+    np.savez(stream, **_arrays(served))
+
+
+def write_mat(stream: IO[bytes], served: Served) -> None:
+    save_mat(stream, _arrays(served))
+
+
+def _arrays(served: Served) -> dict[str, Any]:
+    result = served.result
+    assert isinstance(result, Result)
+    arrays = {"sos": result.sos, "frame": served.ticket.number, **map_grid(result.geometry).as_arrays()}
+    return arrays if result.uncertainty_m_s is None else arrays | {uncertainty.OUTPUT: result.uncertainty_m_s}

@@ -1,0 +1,81 @@
+"""Finding the waveforms in a user's file, and reading them one frame at a time."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.core.errors import UsctError, reading
+from usct_edge.runtime.models.mux.geometry import Geometry
+from usct_edge.runtime.readers.array_like import Array
+from usct_edge.runtime.readers.arrays import describe, open_arrays
+
+
+def frame_shapes(geometry: Geometry) -> list[tuple[int, ...]]:
+    """The ways to lay out one frame: by channel, by path, and by element as OpenPros's HDF5 release does."""
+    paths, sources, samples, receivers = geometry.frame_shape
+    return [(paths * sources, samples, receivers), geometry.frame_shape, (2 * sources, samples, 2 * receivers, 1)]
+
+
+def expected(geometry: Geometry) -> str:
+    by_channel, by_path, _ = frame_shapes(geometry)
+    return f"{by_channel} as (channel, time, receiver) or {by_path} as (path, source, time, receiver)"
+
+
+def by_path(frame: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
+    """Any of the `frame_shapes` as (path, source, time, receiver)."""
+    if frame.shape != frame_shapes(geometry)[2]:
+        return frame.reshape(geometry.frame_shape)
+    _, sources, samples, receivers = geometry.frame_shape
+    elements = frame.reshape(2, sources, samples, 2, receivers)
+    return np.stack([elements[fires, :, :, listens] for fires, listens in geometry.path_probes])
+
+
+def holding(arrays: Mapping[str, Array], shapes: list[tuple[int, ...]]) -> list[str]:
+    """The names of the arrays that are one item of such a shape, or a stack of them."""
+    return [name for name, array in arrays.items() if array.shape in shapes or array.shape[1:] in shapes]
+
+
+class Stack:
+    """One item or many, indexed alike."""
+
+    grid = None
+
+    def __init__(self, path: Path, array: Array, shapes: list[tuple[int, ...]]) -> None:
+        self.path, self.array, self.single = path, array, array.shape in shapes
+
+    def __len__(self) -> int:
+        return 1 if self.single else self.array.shape[0]
+
+    def __getitem__(self, index: int) -> NDArray[Any]:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        with reading(self.path, "an array"):
+            return np.asarray(self.array[... if self.single else index])
+
+
+@contextmanager
+def open_frames(path: Path, geometry: Geometry, key: str | None = None) -> Iterator[Stack]:
+    """`key` names the array, where a file has several of the right shape."""
+    with ExitStack() as opened:
+        with reading(path, "waveforms"):
+            arrays = opened.enter_context(open_arrays(path))
+        names = holding(arrays, frame_shapes(geometry))
+        if not names:
+            raise UsctError(
+                f"{path} holds {describe(arrays)}, but this model takes {expected(geometry)}, with one more leading "
+                "axis for many frames. Put the axes in that order, or train a model for this geometry."
+            )
+        if key is not None and names != [""]:
+            if key not in names:
+                raise UsctError(f"{path} has no waveforms named {key!r}. Pass --key with one of: {', '.join(names)}.")
+            names = [key]
+        if len(names) > 1:
+            raise UsctError(f"{path} holds several sets of waveforms. Pass --key with one of: {', '.join(names)}.")
+        frames = Stack(path, arrays[names[0]], frame_shapes(geometry))
+        if not len(frames):
+            raise UsctError(f"{path} holds no frames: its shape is {frames.array.shape}. Save it again.")
+        yield frames

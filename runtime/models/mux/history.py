@@ -1,0 +1,181 @@
+"""Probe health over a whole run: which faults persist, and which come and go."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.core.errors import UsctError, reading
+from usct_edge.runtime.core.faults import Code
+from usct_edge.runtime.core.manifest import Versioned, decode
+from usct_edge.runtime.models.mux import health
+from usct_edge.runtime.models.mux.geometry import Geometry
+from usct_edge.runtime.models.mux.limits import Limits
+from usct_edge.runtime.writers.log import LOG, SETTINGS, read_log
+
+KINDS = "transmitters", "receivers"
+PERSISTENT_SHARE = 0.8  # of the frames
+
+
+class RunSettings(Versioned):
+    model: str
+    backend: str
+    probe: str | None
+    limits: Limits
+    geometry: Geometry
+
+
+@dataclass
+class History:
+    settings: RunSettings
+    verdicts: Counter[str]
+    shares: dict[str, NDArray[np.float64]]  # by kind: (state, probe, element), the share of frames in each state
+    longest_run: dict[str, int]  # of failed receivers in any one frame: its length, first element and frame
+    remedies: Counter[str]  # of the rejected frames that say nothing of single elements
+    reasons: dict[str, str]  # the latest, for each remedy
+    span: list[str]  # when the first and last live frames arrived
+
+    def faults(self, kind: str) -> dict[str, list[int]]:
+        """Each element is listed once, under the worst that it shows."""
+        failed = self.shares[kind][health.NOISY :].sum(0).ravel()
+        unwell = failed + self.shares[kind][health.WEAK].ravel()
+        persists = PERSISTENT_SHARE - 1e-9
+        groups = {
+            "persistently failed": failed >= persists,
+            "intermittently failed": (failed > 0) & (failed < persists),
+            "persistently weak": (failed == 0) & (unwell >= persists),
+            "intermittently weak": (failed == 0) & (unwell > 0) & (unwell < persists),
+        }
+        return {name: np.flatnonzero(members).tolist() for name, members in groups.items()}
+
+    @property
+    def action(self) -> str:
+        if 2 * self.remedies.total() >= self.verdicts.total():
+            return self.remedies.most_common(1)[0][0]
+        found = {name for kind in KINDS for name, members in self.faults(kind).items() if members}
+        if "persistently failed" in found:
+            return health.TAKE_OUT
+        if "intermittently failed" in found:
+            return "check the connector and the cable, as failures come and go"
+        if "persistently weak" in found:
+            return f"{health.RE_GEL}; if the same elements stay weak, have the probe inspected"
+        if found:
+            return health.RE_GEL
+        if self.remedies:
+            return self.remedies.most_common(1)[0][0]
+        return health.CHECK_NOISE if self.verdicts["degraded"] else "none"
+
+    def as_json(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"probe": self.settings.probe, "frames": dict(self.verdicts), "action": self.action}
+        facts |= {"other_rejections": dict(self.remedies), "span": self.span}
+        return facts | {"longest_failed_run": self.longest_run} | {kind: self.faults(kind) for kind in KINDS}
+
+    def lines(self) -> list[str]:
+        length, first, frame = self.longest_run.values()
+        run = f"{length} long, from receiver {first}, in frame {frame}" if length else "none"
+        frames = f"Frames: {', '.join(f'{count} {verdict}' for verdict, count in self.verdicts.items())}"
+        if self.span:
+            start, end = (datetime.fromisoformat(time) for time in self.span)
+            frames += f", from {start:%Y-%m-%d %H:%M:%S} to {end:%Y-%m-%d %H:%M:%S} UTC"
+        return [
+            frames,
+            *(
+                f"{count} rejected, and not drawn: {self.reasons[remedy]}"
+                for remedy, count in self.remedies.most_common(2)
+            ),
+            f"Longest run of failed receivers: {run}",
+            *(
+                f"{kind.capitalize()} {name}: {self._by_probe(kind, members)}"
+                for kind in KINDS
+                for name, members in self.faults(kind).items()
+                if members
+            ),
+            f"Action: {self.action}",
+        ]
+
+    def _by_probe(self, kind: str, members: list[int]) -> str:
+        each = self.shares[kind].shape[2]
+        own = {
+            name: [n for n in members if n // each == probe] for probe, name in enumerate(self.settings.geometry.probes)
+        }
+        return "; ".join(f"no. {_ranges(numbers)} of the {name} probe" for name, numbers in own.items() if numbers)
+
+
+class _Tally:
+    """It counts one probe's frames, as the lines of a log come."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        _, sources, _, receivers = geometry.frame_shape
+        sizes = zip(KINDS, (sources, receivers), strict=True)
+        self.counts = {kind: np.zeros((len(health.STATES), 2 * size)) for kind, size in sizes}
+        self.verdicts = Counter({"ok": 0, "degraded": 0, "rejected": 0})
+        self.judged = 0  # frames whose elements could be told apart
+        self.longest = {"length": 0, "first": 0, "frame": 0}
+        self.remedies: Counter[str] = Counter()
+        self.reasons: dict[str, str] = {}
+        self.span: list[str] = []
+
+    def add(self, line: dict[str, Any]) -> None:
+        if line["status"] == "dropped":
+            return
+        found = line["health"]
+        if "arrived" in line:
+            self.span = [self.span[0] if self.span else line["arrived"], line["arrived"]]
+        self.verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
+        # Elements are judged against each other. Noise on all of them, or a silent probe, makes that meaningless.
+        if line["status"] == "ok" or _fault_code(line) == Code.TOO_FEW_ELEMENTS:
+            self._add_elements(found, line["frame"])
+            return
+        remedy = (found or {}).get("action") or (line.get("remedy") or line["reason"]).rstrip(".")
+        self.remedies[remedy] += 1
+        self.reasons[remedy] = line["reason"]
+
+    def history(self, settings: RunSettings) -> History:
+        for table in self.counts.values():
+            table[health.OK] = self.judged - table[health.WEAK :].sum(0)
+        shares = {kind: table.reshape(len(table), 2, -1) / max(self.judged, 1) for kind, table in self.counts.items()}
+        return History(settings, self.verdicts, shares, self.longest, self.remedies, self.reasons, self.span)
+
+    def _add_elements(self, found: dict[str, Any], frame: int) -> None:
+        self.judged += 1
+        for kind in KINDS:
+            for state in (health.WEAK, health.NOISY, health.DEAD):
+                self.counts[kind][state, found[f"{health.STATES[state]}_{kind}"]] += 1
+        failed = np.isin(np.arange(self.counts["receivers"].shape[1]), found["failed_receivers"])
+        length, first = health.longest_run(failed.reshape(2, -1))
+        if length > self.longest["length"]:
+            self.longest = {"length": length, "first": first, "frame": frame}
+
+
+def read_history(folder: Path, probe: str | None = None) -> History:
+    """Read the log in a run's output folder. `probe` chooses among several that a service saw."""
+    with reading(folder / SETTINGS, "a MUX-USCT run's settings", "Use a folder of maps that `usct-edge run` wrote."):
+        settings = decode((folder / SETTINGS).read_bytes(), RunSettings, folder / SETTINGS)
+    tallies: dict[str, _Tally] = defaultdict(lambda: _Tally(settings.geometry))
+    with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
+        for line in read_log(folder / LOG):
+            tallies[line["probe"] or ""].add(line)
+    probes = sorted(tallies) or [""]
+    if probe not in probes and (probe is not None or len(probes) > 1):
+        raise UsctError(f"{folder / LOG} has frames of the probes {probes}. Pass --probe with one of them.")
+    name = probes[0] if probe is None else probe
+    if not tallies[name].verdicts.total():
+        raise UsctError(f"{folder / LOG} has no frame yet. Send some first.")
+    settings.probe = name or None
+    return tallies[name].history(settings)
+
+
+def _fault_code(line: dict[str, Any]) -> str | None:
+    """Release 0.3.0 wrote no codes. The one that matters here is the only one that it gave this action for."""
+    if "fault" not in line and (line["health"] or {}).get("action") == health.TAKE_OUT:
+        return Code.TOO_FEW_ELEMENTS
+    return line.get("fault")
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,45 @@
+"""The thresholds of probe health. There is no single pass standard, so they are settings."""
+
+from pathlib import Path
+
+import msgspec
+
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.core.files import read_toml
+
+# Built into every model, which leaves out the elements below them by itself.
+NOISY_DB = 12.0
+DEAD_DB = -20.0
+
+RANGES = {
+    "weak_db": (-60, -1),
+    "dead_db": (DEAD_DB, -1),
+    "noisy_db": (NOISY_DB, 60),
+    "live_transmitters": (0.01, 1),
+    "live_receivers": (0.01, 1),
+    "degraded_snr_db": (0, 60),
+    "unusable_snr_db": (0, 60),
+}
+
+
+class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Levels are those of an element's direct wave against its best peers; ratios are against its noise."""
+
+    weak_db: float = -5.0
+    dead_db: float = DEAD_DB
+    noisy_db: float = NOISY_DB
+    live_transmitters: float = 0.3  # the least share, on each probe
+    live_receivers: float = 0.5
+    degraded_snr_db: float = 34.0  # of each probe's live transmitters, on average
+    unusable_snr_db: float = 28.0
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in RANGES.items():
+            if not isinstance(value := getattr(self, name), int | float) or not least <= value <= most:
+                raise UsctError(
+                    f"The health limit {name} is {value!r}. It must be a number from {least:g} to {most:g}."
+                )
+
+
+def read_limits(path: Path | None) -> Limits:
+    return Limits() if path is None else read_toml(path, Limits, "health limits", "docs/health.md lists the keys.")

@@ -1,0 +1,103 @@
+"""One probe, and everything that the runtime keeps for it from one frame to the next."""
+
+import time
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from usct_edge.runtime.core.errors import FrameError
+from usct_edge.runtime.core.faults import Code
+from usct_edge.runtime.core.manifest import Tensor
+from usct_edge.runtime.engines.frame import Frame
+from usct_edge.runtime.engines.outcome import Served, Ticket
+from usct_edge.runtime.models.base import Model
+from usct_edge.runtime.probes.store import Entry, Store
+from usct_edge.runtime.probes.weights import ProbeWeights
+from usct_edge.runtime.writers.clip import OpenClip
+
+RECENT_FRAMES, RECENT_APART_S = 2, 0.25
+RECENT_FOR_S = 600.0  # An older frame is no longer given to the trainer, and no update is judged on it.
+LONGEST_NAME = 200
+
+
+class WeightStatus(msgspec.Struct):
+    """The state of one probe's weights, as the console and the trainer are told it."""
+
+    probe: str | None
+    active: str
+    built_in: bool
+    no_updates: str | None  # why this engine, or a frame that names no probe, can take none
+    held: bool  # since a roll-back
+    fault: str | None  # why stored weights are not in service
+    history: list[Entry]
+    newest_frame: int | None  # the number of the latest frame that the trainer can have
+    base_sha256: str | None = None
+    adaptable: dict[str, Tensor] = {}
+
+
+def checked_name(probe: str | None) -> str | None:
+    """Return a probe's name without surrounding spaces, or None if it is blank. Raises FrameError if it is unfit."""
+    if probe and not (probe.strip().isprintable() and len(probe) <= LONGEST_NAME):
+        raise FrameError(
+            Code.BAD_REQUEST, f"A probe's name has at most {LONGEST_NAME} characters, all printable.", "Rename it."
+        )
+    return (probe or "").strip() or None
+
+
+class Probe:
+    """It owns the probe's weights and hold, its recent frames, its cine state and its open clips.
+
+    Only the engine's thread calls `serve`, and only the writer's thread touches `clips`.
+    """
+
+    def __init__(self, name: str | None, model: Model[Any], store: Store | None) -> None:
+        self.name, self.model = name, model
+        self.weights = ProbeWeights(name, model, store)
+        self.clips: dict[str, OpenClip] = {}  # by the name of their format
+        self.is_retired = False  # Other probes have taken its place in memory, so its clips are to be finished.
+        self._recent: deque[Served] = deque(maxlen=RECENT_FRAMES)
+        self._series: Hashable = None
+        self._cine = model.new_cine()
+
+    def serve(self, frame: Frame, ticket: Ticket) -> Served:
+        """Run a frame with this probe's weights, as the next of its cine. Raises FrameError if it is rejected."""
+        engine, weights = self.weights.serving
+        served = Served(frame, ticket, engine(frame.samples), weights)
+        if frame.is_in_cine:
+            if served.series != self._series:
+                self._series = served.series
+                self._cine = self.model.new_cine()
+            served = replace(served, result=self._cine(served.result))
+        if self.weights.why_no_updates is None:
+            self._remember(served)
+        return served
+
+    def recent(self) -> list[Served]:
+        """Return the latest served frames that a trainer may learn from, the oldest first."""
+        return [served for served in self._recent.copy() if time.monotonic() - served.frame.arrived <= RECENT_FOR_S]
+
+    def status(self) -> WeightStatus:
+        """Return the state of the probe's weights."""
+        weights, serving, recent = self.weights, self.weights.serving, self.recent()
+        return WeightStatus(
+            probe=self.name,
+            active=serving.weights,
+            built_in=serving is weights.built_in,
+            no_updates=weights.why_no_updates,
+            held=weights.is_held,
+            fault=weights.fault,
+            history=weights.history,
+            newest_frame=recent[-1].ticket.number if recent else None,
+            base_sha256=weights.store.base if weights.store else None,
+            adaptable=serving.engine.manifest.adaptable,
+        )
+
+    def _remember(self, served: Served) -> None:
+        recent = self._recent
+        if recent and recent[-1].result.array.shape != served.result.array.shape:
+            recent.clear()
+        if not recent or served.frame.arrived - recent[-1].frame.arrived >= RECENT_APART_S:
+            recent.append(served)

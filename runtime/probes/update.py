@@ -1,0 +1,48 @@
+"""An update as it travels and is stored: JSON that holds only data, under a hash that is also its name."""
+
+from typing import Any
+
+import msgspec
+
+from usct_edge.runtime.core.errors import CheckError
+from usct_edge.runtime.core.manifest import FORMAT_VERSION, Tensor, Versioned, sha256
+
+MOST_BYTES = 1_000_000
+
+
+class UpdateError(CheckError):
+    """An update was refused, and nothing has changed."""
+
+
+class Update(msgspec.Struct, frozen=True):
+    probe: str
+    base_sha256: str  # as in the manifest of the model that it was fitted with
+    parent: str  # the weights that it beat
+    adaptable: dict[str, Tensor]
+    answer: dict[str, bytes]  # the trainer's outputs for the test frame, as `selftest.record` stores them
+    provenance: dict[str, Any]
+
+
+class _Sealed(Versioned):
+    sha256: str
+    update: msgspec.Raw
+
+
+def sealed(update: Update) -> bytes:
+    body = msgspec.json.encode(update)
+    return msgspec.json.encode(_Sealed(FORMAT_VERSION, sha256(body), msgspec.Raw(body)))
+
+
+def unsealed(content: bytes) -> tuple[str, Update]:
+    """Its name, and itself."""
+    try:
+        envelope = msgspec.json.decode(content, type=_Sealed)
+        if envelope.format_version > FORMAT_VERSION:
+            raise UpdateError(
+                f"The update is of a later release (format {envelope.format_version}). Upgrade usct-edge."
+            )
+        if sha256(bytes(envelope.update)) != envelope.sha256:
+            raise UpdateError("The update does not match its hash, so it was damaged on the way. Send it again.")
+        return envelope.sha256, msgspec.json.decode(envelope.update, type=Update)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise UpdateError(f"The update is cut short, or is not an update ({error}). Send it again.") from error

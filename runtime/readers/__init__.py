@@ -1,0 +1,1 @@
+"""Reading arrays, frames and regions from the files that users hold."""

@@ -1,0 +1,32 @@
+"""The .lowband file: one frame of waveforms, kept as a few coefficients for each block of samples.
+
+It is an .npz archive of `coefficients` (channel, block, rank, receiver), an orthonormal `basis` (rank, sample in a
+block), and the number of `samples` in a trace, which the last block may overrun.
+"""
+
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SUFFIX = ".lowband"
+
+
+class LowBandArray:
+    """The file's waveforms, (channel, time, receiver). They are expanded when they are indexed."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, path: Path, coefficient_shape: tuple[int, ...], samples: int) -> None:
+        self.path = path
+        self.shape = coefficient_shape[0], samples, coefficient_shape[3]
+
+    def __getitem__(self, index: Any) -> NDArray[np.float32]:
+        with np.load(self.path) as stored:
+            blocks = stored["basis"].T @ stored["coefficients"].astype(np.float32)
+        return blocks.reshape(self.shape[0], -1, self.shape[2])[:, : self.shape[1]][index]
+
+
+def write(stream: IO[bytes], coefficients: NDArray[np.float16], basis: NDArray[np.float32], samples: int) -> None:
+    np.savez(stream, coefficients=coefficients, basis=basis, samples=samples)

@@ -1,0 +1,89 @@
+"""Arrays in NumPy's .npy form, in streams that cannot seek and with no more copies than a stream needs."""
+
+import io
+import math
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.core.errors import FrameError
+from usct_edge.runtime.core.faults import Code
+
+MOST_BYTES = 300_000_000  # of one frame that arrives in a stream
+LONGEST_HEADER = 10_012  # NumPy's own limit, and what comes before it
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def array(self, content: Any) -> NDArray[Any]:
+        return np.ndarray(self.shape, self.dtype, content, order="F" if self.fortran_order else "C")
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    short = np.lib.format.read_magic(stream) == (1, 0)
+    return Header(*(np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(stream))
+
+
+def frame_header(stream: IO[bytes]) -> Header:
+    """Raises FrameError unless numbers follow."""
+    try:
+        header = read_header(stream)
+    except Exception as error:  # NumPy passes on whatever its parsers raise.
+        raise FrameError(
+            Code.UNREADABLE, f"The frame is not in .npy form ({str(error)[:200]}).", "Send what np.save writes."
+        ) from error
+    if header.dtype.kind not in "fiuc" or min(header.shape, default=0) < 1:
+        raise FrameError(
+            Code.WRONG_TYPE,
+            f"The frame holds {header.dtype} values, of shape {header.shape}.",
+            "Send an array of numbers.",
+        )
+    return header
+
+
+def too_large(size: int) -> FrameError:
+    return FrameError(
+        Code.TOO_LARGE, f"The frame has {size:,} bytes or more, and the limit is {MOST_BYTES:,}.", "Run it from a file."
+    )
+
+
+def read_values(stream: Any, header: Header) -> NDArray[Any]:
+    if header.nbytes > MOST_BYTES:
+        raise too_large(header.nbytes)
+    content, filled = np.empty(header.nbytes, np.uint8), 0
+    while filled < len(content):
+        if not (count := stream.readinto(content.data[filled:])):
+            raise FrameError(
+                Code.UNREADABLE,
+                f"The frame is cut short, at {filled:,} of its {len(content):,} bytes.",
+                "Send it again.",
+            )
+        filled += count
+    return header.array(content)
+
+
+def array_in(content: NDArray[np.uint8]) -> NDArray[Any]:
+    """The one array that fills `content`, as a view of it."""
+    header = frame_header(start := io.BytesIO(content[:LONGEST_HEADER].tobytes()))
+    if len(values := content[start.tell() :]) != header.nbytes:
+        raise FrameError(
+            Code.UNREADABLE,
+            f"The frame's header announces {header.nbytes:,} bytes, but {len(values):,} came.",
+            "Send one whole frame.",
+        )
+    return header.array(values)
+
+
+def parts(array: NDArray[Any]) -> list[memoryview]:
+    """What np.save would write: a header, and the array's own memory."""
+    array, header = np.ascontiguousarray(array), io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return [header.getbuffer(), array.reshape(-1).view(np.uint8).data]

@@ -1,0 +1,75 @@
+"""Regions of an image: masks from a file, or discs that the user types."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.core.errors import UsctError, reading
+from usct_edge.runtime.core.grid import Grid
+from usct_edge.runtime.readers.arrays import describe, open_arrays
+
+Regions = dict[str, NDArray[np.bool_]]
+PREFIX = "roi_"
+
+
+def read_masks(path: Path, shape: tuple[int, ...], names: Collection[str] | None = None) -> Regions:
+    """Return a file's arrays named roi_NAME, by NAME. Any value but 0 is inside. `names` are the only ones to take."""
+    with reading(path, "regions"), open_arrays(path) as arrays:
+        found = [key.removeprefix(PREFIX) for key in arrays if key.startswith(PREFIX)]
+        masks = {name: arrays[PREFIX + name][...] != 0 for name in names or found if name in found}
+    for name, mask in masks.items():
+        if mask.shape != shape:
+            raise UsctError(
+                f"{PREFIX}{name} in {path} has the shape {mask.shape}, and the images {shape}. Save it as (H, W)."
+            )
+    return masks
+
+
+def disc_mask(shape: tuple[int, ...], grid: Grid | None, x: float, z: float, radius: float) -> NDArray[np.bool_]:
+    """The three numbers are in mm where the grid is known, and else in pixels."""
+    across, down = _positions(shape, grid)
+    return np.hypot(across - x, down - z) <= radius
+
+
+def chosen_regions(
+    shape: tuple[int, ...],
+    grid: Grid | None,
+    file: Path | None,
+    discs: Sequence[str],
+    names: Collection[str] | None = None,
+    otherwise: Regions | None = None,
+) -> Regions:
+    """Return the masks in `file`, or else `otherwise`. Discs, each NAME=X,Z,RADIUS, join or replace them."""
+    regions = read_masks(file, shape, names) if file else dict(otherwise or {})
+    if file and not regions:
+        with open_arrays(file) as arrays:
+            wanted = ", ".join(PREFIX + name for name in names or ["NAME"])
+            raise UsctError(f"{file} holds {describe(arrays)}. Name its masks {wanted}, in an .npz, HDF5 or .mat file.")
+    typed = dict(_disc(text, shape, grid, names) for text in discs)
+    if len(typed) < len(discs):
+        raise UsctError("Two discs have the same name. Give each region once, or join them in a --regions file.")
+    regions |= typed
+    for name, mask in regions.items():
+        if not mask.any():
+            x, z = (f"{at.min():.3g} to {at.max():.3g}" for at in _positions(shape, grid))
+            unit = "mm" if grid else "pixels"
+            raise UsctError(f"The {name} region holds no pixel. In {unit}, x runs from {x}, and z from {z}.")
+    return regions
+
+
+def _disc(
+    text: str, shape: tuple[int, ...], grid: Grid | None, names: Collection[str] | None
+) -> tuple[str, NDArray[np.bool_]]:
+    number = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*"
+    found = re.fullmatch(rf"\s*([^=]*[^=\s])\s*={number},{number},{number}", text.lower() if names else text)
+    if not found or (names and found[1] not in names):
+        choice = f", with a NAME from: {', '.join(names)}" if names else ", such as lesion=30,20,4"
+        raise UsctError(f"--disc {text} is not NAME=X,Z,RADIUS{choice}.")
+    return found[1], disc_mask(shape, grid, *map(float, found.groups()[1:]))
+
+
+def _positions(shape: tuple[int, ...], grid: Grid | None) -> NDArray[np.float64]:
+    return 1e3 * np.array(grid.positions_m()) if grid else np.indices(shape, float)[::-1]

@@ -1,0 +1,60 @@
+"""Some of the frames in a file or folder, read afresh each time that they are gone through."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from usct_edge.runtime.core.errors import FrameError, UsctError
+from usct_edge.runtime.readers.frames import Frames, input_files, spread
+
+Opener = Callable[[Path], AbstractContextManager[Frames]]
+Made = TypeVar("Made")
+
+
+@dataclass(frozen=True)
+class Selection:
+    open: Opener
+    places: list[tuple[Path, int]]
+
+    @classmethod
+    def of(cls, source: Path, open: Opener, most: int | None = None) -> "Selection":
+        """At most this many, from all over the source."""
+        files, places = input_files(source), []
+        for path in (files[n] for n in spread(len(files), most or len(files))):
+            with open(path) as frames:
+                places += [(path, index) for index in spread(len(frames), most or len(frames))]
+        return cls(open, [places[n] for n in spread(len(places), most or len(places))])
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __iter__(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        for path, places in groupby(self.places, lambda place: place[0]):
+            with self.open(path) as frames:
+                yield from ((f"frame {index} of {path.name}", frames[index]) for _, index in places)
+
+    def shown(self, doing: str) -> Iterator[tuple[str, NDArray[Any]]]:
+        """With a progress bar."""
+        return iter(tqdm(self, doing, unit="frame", leave=False, disable=None))
+
+    def usable(self, make: Callable[[NDArray[Any]], Made], doing: str) -> Iterator[tuple[tuple[Path, int], Made]]:
+        """Each place, with what is made of its frame. One that raises FrameError is left out, unless all do."""
+        faults = []
+        for place, (name, frame) in zip(self.places, self.shown(doing), strict=True):
+            try:
+                made = make(frame)
+            except FrameError as error:
+                faults.append(f"{name}. {error}")
+            else:
+                yield place, made
+        if len(faults) == len(self):
+            raise UsctError(f"No frame can be used. The first is {faults[0]}")
+        for fault in faults:
+            logging.getLogger(__name__).warning("Leaving out %s", fault)

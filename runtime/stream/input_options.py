@@ -1,0 +1,83 @@
+"""Build the frame source from the command's options."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, repeat
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.engines.frame import Frame
+from usct_edge.runtime.models.base import Model
+from usct_edge.runtime.readers.frames import Frames, input_files
+from usct_edge.runtime.stream import sources
+from usct_edge.runtime.stream.watching import finished_files
+
+
+@dataclass
+class Input:
+    path: Path
+    key: str | None = None
+    axes: str | None = None
+    watch: bool = False
+    live: bool = False
+    replay_hz: float | None = None
+    rate_hz: float | None = None
+    loop: bool = False
+    _only: Frames | None = None  # a single file, which is opened once
+
+    @property
+    def is_stream(self) -> bool:
+        return str(self.path) == "-"
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the run could be made again, once a fault had been mended."""
+        return not (self.is_stream or self.watch or self.live or self.replay_hz)
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.live or self.replay_hz or self.rate_hz)
+
+    def files(self, model: Model[Any], output: Path, opened: ExitStack) -> list[Path]:
+        """Those that are known now. A run that can read nothing does not start, and so leaves earlier results alone."""
+        if self.loop and (self.is_stream or self.watch or not self.replay_hz):
+            raise UsctError("--loop replays files again and again. Pass them as --input, with --replay and a rate.")
+        if self.live and not (self.is_stream or self.watch):
+            raise UsctError("--live is for --input - and --watch. To run a file as if it were live, pass --replay.")
+        if self.watch and not self.path.is_dir():
+            raise UsctError(f"--watch needs a folder, and {self.path} is not one. Make it first.")
+        if self.is_stream:
+            if self.key or self.axes:
+                raise UsctError("--key and --axes are for files. Stream each frame as the model takes it.")
+            return []
+        if output.resolve() == self.path.resolve():
+            raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
+        files = [] if self.watch else input_files(self.path)
+        if files == [self.path]:
+            self._only = opened.enter_context(model.open_frames(self.path, self.key, self.axes))
+            if len(self._only) == 1:
+                self._only[0]  # A checksum fails only when its frame is read.
+        return files
+
+    def frames(
+        self, model: Model[Any], files: list[Path], stopping: Event, expect: Callable[[int], None]
+    ) -> Iterator[Frame]:
+        def opener(path: Path) -> AbstractContextManager[Frames]:
+            return nullcontext(self._only) if self._only else model.open_frames(path, self.key, self.axes)
+
+        read = partial(sources.from_file, open=opener, expect=expect)
+        if self.is_stream:
+            frames = sources.from_stream(sources.standard_input(), model)
+        elif self.watch:
+            frames = map(sources.copied, chain.from_iterable(map(read, finished_files(self.path, opener, stopping))))
+        else:
+            frames = chain.from_iterable(map(read, chain.from_iterable(repeat(files)) if self.loop else files))
+        if rate_hz := self.replay_hz or self.rate_hz:
+            frames = sources.timed(frames, rate_hz)
+        if self.replay_hz:
+            frames = sources.paced(frames, stopping)
+        return sources.as_live(frames) if self.live or self.replay_hz else frames

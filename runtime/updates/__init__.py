@@ -1,1 +1,0 @@
-"""Test-time updates: what a trainer sends, how it is checked, and where it is kept."""

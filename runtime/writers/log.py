@@ -1,0 +1,55 @@
+"""A run's logs, of one JSON object a line."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Iterator
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+from usct_edge.runtime.core.errors import reading
+
+LOG, CLIPS, SETTINGS = "frames.jsonl", "clips.jsonl", "run.json"
+MOST_HELD = 100_000  # lines that wait in memory for room on the disk
+
+
+def read_log(path: Path) -> Iterator[dict[str, Any]]:
+    """A last line that a run has not finished writing is left out."""
+    with reading(path, "a run's log", "Use a folder that `usct-edge run` wrote."), path.open("rb") as log:
+        yield from (json.loads(line) for line in log if line.endswith(b"\n") and line.strip())
+
+
+class Log:
+    """It holds whole lines only. Those that a full disk refuses are written with the next."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.held = path, deque[bytes](maxlen=MOST_HELD)
+        self.file: FileIO | None = None
+
+    def append(self, line: dict[str, Any]) -> None:
+        self.held.append(json.dumps(line).encode() + b"\n")
+        self.flush()
+
+    def flush(self) -> None:
+        if self.file is not None and not os.fstat(self.file.fileno()).st_nlink:
+            self.file.close()
+            self.file = None
+            raise OSError(f"{self.path.name} was deleted, and will be started again")
+        if self.file is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.file = FileIO(self.path, "w")
+        while self.held:
+            length = self.file.seek(0, os.SEEK_END)
+            if self.file.write(self.held[0]) < len(self.held[0]):
+                self.file.truncate(length)
+                raise OSError("No space left on device")
+            self.held.popleft()
+
+    def close(self) -> None:
+        try:
+            if self.held:
+                self.flush()
+        finally:
+            if self.file is not None:
+                self.file.close()

@@ -1,0 +1,1 @@
+"""Reading users' data for A2A, and measuring what it holds."""

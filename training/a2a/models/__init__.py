@@ -1,0 +1,1 @@
+"""The networks of A2A, and their checkpoint."""

@@ -1,0 +1,1 @@
+"""The scores of A2A, which `eval` reports."""

@@ -1,0 +1,1 @@
+"""Reading users' data for MUX-USCT, and measuring what it holds."""

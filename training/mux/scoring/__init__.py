@@ -1,0 +1,1 @@
+"""The scores of MUX-USCT, which `eval` reports."""

@@ -1,0 +1,178 @@
+"""A simulated data set in OpenPros's one-sample layout. Each sample depends only on the seed and its number."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import msgspec
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from usct_edge.runtime.core.errors import UsctError, reading
+from usct_edge.runtime.core.files import atomic_open, atomic_write
+from usct_edge.runtime.models.mux.geometry import Geometry, read_geometry
+from usct_edge.runtime.readers import lowband
+from usct_edge.runtime.readers.arrays import is_array_file, open_arrays
+from usct_edge.runtime.readers.frames import counting_order
+from usct_edge.training.mux.data.dataset import count_maps, read_map, sample_name
+from usct_edge.training.mux.data.stated_geometry import GEOMETRY_FILE
+from usct_edge.training.mux.models.blocks import Blocks
+from usct_edge.training.mux.simulation import fast_solver
+from usct_edge.training.mux.simulation.phantoms import phantom
+
+FRAMES_WORTH_A_PROCESS = 8  # A worker takes seconds to import PyTorch.
+RECIPE_FILE = "simulation.json"
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    geometry: Geometry
+    seed: int
+    fidelity: str
+    dtype: str
+    compact: bool = False
+
+
+class Scan(NamedTuple):
+    """One sample to simulate: a phantom's number, or the file of a user's own map and the map's place in it."""
+
+    name: str
+    number: int
+    own_map: Path | None = None
+
+
+def phantom_scans(recipe: Recipe, count: int) -> list[Scan]:
+    return [Scan(f"pelvis_{recipe.seed}_{number:06}", number) for number in range(count)]
+
+
+def own_scans(maps: Path, geometry: Geometry) -> list[Scan]:
+    """List every map in a file, or in the files under a folder. Each is read, so a bad one stops the work at once."""
+    scans: dict[str, Scan] = {}
+    for path in sorted(filter(is_array_file, maps.rglob("*")), key=counting_order) if maps.is_dir() else [maps]:
+        count = count_maps(path, geometry)
+        for position in range(count):
+            read_map(path, geometry, position)
+            name = sample_name(path) + (f"_{position:06}" if count > 1 else "")
+            if name in scans:
+                raise UsctError(f"{path} and {scans[name].own_map} would both be saved as {name}. Rename one.")
+            scans[name] = Scan(name, position, path)
+    if not scans:
+        raise UsctError(f"{maps} holds no maps. Save each as a .npy file of ({geometry.rows}, {geometry.columns}).")
+    return list(scans.values())
+
+
+def write_scans(folder: Path, recipe: Recipe, scans: list[Scan], device: torch.device, workers: int | None) -> int:
+    """Simulate whichever scans are missing, and return how many that was. By default every core works."""
+    _claim(folder, recipe)
+    missing = [scan for scan in scans if not _is_done(folder, recipe, scan)]
+    if workers is None:
+        # Deepwave spreads one frame over the cores by itself.
+        workers = (
+            min(torch.get_num_threads(), len(missing) // FRAMES_WORTH_A_PROCESS) if _is_fast(recipe, device) else 1
+        )
+    make = partial(_write_scan, folder, recipe, device)
+    done = len(scans) - len(missing)
+    progress = partial(tqdm, desc="Simulating", total=len(scans), initial=done, unit="frame", disable=None)
+    if workers <= 1:
+        list(progress(map(make, missing)))
+    else:
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _keep_to_one_thread) as pool:
+            list(progress(pool.map(make, missing)))
+    return len(missing)
+
+
+def summary(folder: Path) -> dict[str, Any] | None:
+    """How a folder was simulated, if it was."""
+    if (recipe := _recipe_of(folder)) is None:
+        return None
+    return {name: value for name, value in msgspec.structs.asdict(recipe).items() if name != "geometry"}
+
+
+def _recipe_of(folder: Path) -> Recipe | None:
+    if not (folder / RECIPE_FILE).exists():
+        return None
+    with reading(folder / RECIPE_FILE, "a simulation's settings"):
+        return msgspec.json.decode((folder / RECIPE_FILE).read_bytes(), type=Recipe)
+
+
+def _paths(folder: Path, recipe: Recipe, scan: Scan) -> tuple[Path, Path]:
+    suffix = lowband.SUFFIX if recipe.compact else ".npy"
+    return folder / "data" / f"{scan.name}_data{suffix}", folder / "sos" / f"{scan.name}_sos.npy"
+
+
+def _is_done(folder: Path, recipe: Recipe, scan: Scan) -> bool:
+    waveforms, sos = _paths(folder, recipe, scan)
+    try:
+        with open_arrays(waveforms), open_arrays(sos):
+            pass
+    except (FileNotFoundError, ValueError, BadZipFile):
+        return False
+    geometry = recipe.geometry
+    if scan.own_map and (read_map(sos, geometry) != read_map(scan.own_map, geometry, scan.number)).any():
+        raise UsctError(f"{waveforms} already exists, for another map. Rename {scan.own_map}, or change --output.")
+    return True
+
+
+def _claim(folder: Path, recipe: Recipe) -> None:
+    if earlier := _recipe_of(folder):
+        if changed := [name for name in recipe.__struct_fields__ if getattr(earlier, name) != getattr(recipe, name)]:
+            raise UsctError(
+                f"{folder} was simulated with another {' and '.join(changed)}. Repeat the options that are in its "
+                f"{RECIPE_FILE}, or choose another --output."
+            )
+        return
+    if not (folder / GEOMETRY_FILE).exists():
+        atomic_write(folder / GEOMETRY_FILE, msgspec.toml.encode(recipe.geometry))
+    elif read_geometry(folder / GEOMETRY_FILE) != recipe.geometry:
+        raise UsctError(
+            f"{folder / GEOMETRY_FILE} is another geometry. Pass it as --geometry, or choose another --output."
+        )
+    atomic_write(folder / RECIPE_FILE, msgspec.json.encode(recipe))
+
+
+def _keep_to_one_thread() -> None:
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+
+def _is_fast(recipe: Recipe, device: torch.device) -> bool:
+    return recipe.fidelity == "fast" and device.type == "cpu"
+
+
+@lru_cache(maxsize=1)
+def _low_band(geometry: Geometry) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    return Blocks(geometry).factors()
+
+
+def _write_scan(folder: Path, recipe: Recipe, device: torch.device, scan: Scan) -> None:
+    geometry = recipe.geometry
+    if scan.own_map is None:
+        rng = np.random.default_rng([recipe.seed, scan.number])
+        sos, absorber = phantom(geometry, rng), fast_solver.Absorber.drawn(rng)
+    else:
+        sos, absorber = read_map(scan.own_map, geometry, scan.number), fast_solver.Absorber()
+    block_basis, basis = _low_band(geometry) if recipe.compact else (None, None)
+    if _is_fast(recipe, device):
+        frame = fast_solver.simulate(sos, geometry, absorber, basis)
+    else:
+        from usct_edge.training.mux.simulation import reference_solver
+
+        fidelity = reference_solver.FIDELITIES[recipe.fidelity].with_absorber(absorber)
+        frame = reference_solver.simulate(torch.from_numpy(sos).to(device), geometry, fidelity).cpu().numpy()
+        frame = frame if basis is None else basis @ frame
+    channels = frame.reshape(-1, *frame.shape[2:])
+    waveforms_path, sos_path = _paths(folder, recipe, scan)
+    with atomic_open(waveforms_path) as stream:
+        if block_basis is None:
+            np.save(stream, channels[None].astype(recipe.dtype))
+        else:
+            by_block = channels.reshape(len(channels), -1, len(block_basis), channels.shape[2])
+            halves = torch.from_numpy(by_block).half().numpy()  # NumPy's own cast is slow on subnormal numbers.
+            lowband.write(stream, halves, block_basis, geometry.samples)
+    with atomic_open(sos_path) as stream:
+        np.save(stream, sos[None, None])

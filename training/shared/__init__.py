@@ -1,0 +1,1 @@
+"""What the training of both models uses."""
