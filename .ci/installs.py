@@ -77,13 +77,13 @@ def system_python(folder):
 
 
 def jetpack6(target):
-    """Only the processor differs from a board's, and apt's step is left out."""
+    """Only the processor differs from a board's, and the steps that need apt or TensorRT are left out."""
     system, target = Path(f"{target}-system").resolve(), Path(target).resolve()
     for folder in (system, target):
         shutil.rmtree(folder, ignore_errors=True)
     (steps,) = re.findall(r"## Jetson\n.*?```sh\n(.*?)```", PAGE, re.DOTALL)
     lines = (line.replace("/opt/usct-edge", str(target)) for line in steps.splitlines() if " apt " not in line)
-    make_environment, upgrade_pip, install, *rest = (
+    make_environment, upgrade_pip, install, doctor, *_ = (
         [word for word in shlex.split(line, comments=True) if word != "sudo"] for line in lines
     )
     run(system_python(system), *make_environment[1:])
@@ -96,9 +96,9 @@ def jetpack6(target):
             run(*step, "--quiet", cwd=source)
         shutil.rmtree(source)
         run(target / "bin/python", "-c", "import importlib.util as u; assert not u.find_spec('torch')")
-        assert rest[-1][1:] == ["doctor", "--prove"], rest
-        run(*rest[-1][:2], cwd=folder)
-        run(rest[-1][0], "demo", cwd=folder)
+        assert doctor[1:] == ["doctor", "--prove"], doctor
+        run(*doctor[:2], cwd=folder)
+        run(doctor[0], "demo", cwd=folder)
 
 
 def lowest():

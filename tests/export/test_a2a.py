@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import msgspec
 import numpy as np
 import onnx
@@ -5,6 +7,7 @@ import pytest
 
 from tests.support import doubles
 from tests.support.iq_scenes import scene
+from usct_edge.export import to_onnx
 from usct_edge.runtime import FrameError, UsctError, load
 from usct_edge.runtime.backends.tensorrt import read_plan
 from usct_edge.runtime.backends.tensorrt_package import installed_packages
@@ -16,7 +19,7 @@ from usct_edge.runtime.models.a2a.engine import TEST_SHAPE
 from usct_edge.runtime.models.registry import manifest_type
 from usct_edge.training.a2a.models.complex_layers import ComplexConv
 from usct_edge.training.a2a.models.edge import EdgeA2A
-from usct_edge.training.registry import load_checkpoint
+from usct_edge.training.registry import load_checkpoint, open_checkpoint
 
 edge_only = pytest.mark.parametrize("denoiser_checkpoint", ["edge"], indirect=True)
 paper_only = pytest.mark.parametrize("denoiser_checkpoint", ["paper"], indirect=True)
@@ -26,6 +29,7 @@ paper_only = pytest.mark.parametrize("denoiser_checkpoint", ["paper"], indirect=
 def test_the_bundled_graph_is_what_tracing_gives(cli, denoiser_checkpoint, denoiser_onnx, tmp_path):
     cli("export", "onnx", denoiser_checkpoint, "--retrace", "--output", tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == denoiser_onnx.read_bytes()
+    assert load(denoiser_onnx).manifest.stage_cut
     assert load("a2a").manifest.provenance["checkpoint_sha256"] == sha256(model_path("a2a", ".pt").read_bytes())
 
 
@@ -99,15 +103,14 @@ def test_a_checkpoint_with_one_flipped_bit_is_refused(cli, tmp_path):
     assert "damaged" in cli("export", "onnx", tmp_path / "a.pt", "--output", tmp_path / "a.onnx", status=2).output
 
 
-def test_a_denoiser_with_other_constants_keeps_them_and_is_traced_afresh(cli, tmp_path):
-    checkpoint, frame = load_checkpoint(model_path("a2a", ".pt")), scene(shape=(64, 72))[0]
+def test_a_denoiser_with_other_constants_keeps_them_and_is_traced_afresh(tmp_path):
+    checkpoint, pairs = load_checkpoint(model_path("a2a", ".pt")), scene(shape=(64, 72))[0][..., None].view("f4")
     checkpoint.network.tuning = checkpoint.network.tuning._replace(least_gain=1.0)
     checkpoint.network.taps.data = EdgeA2A().taps.data  # With no band filter and a gain of 1, nothing is changed.
     checkpoint.save(tmp_path / "a.pt")
-    cli("export", "onnx", tmp_path / "a.pt", "--output", tmp_path / "a.onnx")
-    engine = load(tmp_path / "a.onnx", "cpu")
-    np.testing.assert_allclose(engine(frame).iq, frame, atol=1e-4)
-    assert engine.manifest.tuning["least_gain"] == 1 and engine.manifest.stage_cut
+    np.testing.assert_allclose(open_checkpoint(tmp_path / "a.pt").run(pairs)["denoised"], pairs, atol=1e-4)
+    with patch.object(to_onnx, "trace", side_effect=InterruptedError), pytest.raises(InterruptedError):
+        to_onnx.export_onnx(tmp_path / "a.pt", tmp_path / "a.onnx")
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,8 @@ def test_the_file_is_whole_folded_and_tells_nothing_of_this_machine(onnx_file, s
 
 
 @edge_only
-def test_a_wrong_graph_is_not_written(checkpoint, cli, tmp_path, monkeypatch):
-    honest = to_onnx.trace
-    monkeypatch.setattr(to_onnx, "trace", lambda *arguments: spoiled(honest(*arguments), "unet.head.bias"))
+def test_a_wrong_graph_is_not_written(checkpoint, onnx_file, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(to_onnx, "trace", lambda *arguments: spoiled(onnx.load(onnx_file), "unet.head.bias"))
     assert (
         "sos is off on average by"
         in cli("export", "onnx", checkpoint, "--output", tmp_path / "m.onnx", status=1).output
