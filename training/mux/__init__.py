@@ -1,1 +1,1 @@
-"""MUX-USCT: its networks, phantoms, wave solver, trainer and evaluation."""
+"""MUX-USCT's networks, phantoms, wave solvers, trainer and evaluation."""

@@ -1,1 +1,1 @@
-"""Reading users' data for MUX-USCT, and measuring what it holds."""
+"""Loading of MUX-USCT's data sets, and checks of their geometry."""

@@ -1,4 +1,4 @@
-"""Batches of a data set on the training device, held there if they fit and streamed from disk if not."""
+"""Batches of a data set on the training device. The data stays in GPU memory if it fits, and is streamed if not."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,12 +13,15 @@ from tqdm import tqdm
 from usct_edge.training.mux.data.dataset import Dataset
 
 READERS = 8
-WORKING_BYTES = 12e9  # of GPU memory, left for the training step
+WORKING_BYTES = 12e9  # GPU memory reserved for the training step
 
 
 class Batches:
+    """Loads batches of frames and maps onto a device, from GPU memory or from disk with prefetching."""
+
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
-        self.dataset, self.device = dataset, device
+        self.dataset = dataset
+        self.device = device
         self.resident: tuple[Tensor, Tensor] | None = None
         if device.type != "cuda":
             return
@@ -28,7 +31,7 @@ class Batches:
             everything = self._stream([index] for index in range(len(dataset)))
             for index, (frame, sos) in enumerate(tqdm(everything, "Loading", len(dataset), leave=False, disable=None)):
                 if frame.dtype != frames.dtype:
-                    return  # Mixed types are streamed, as half precision could not hold the others.
+                    return  # Mixed dtypes are streamed, because an FP16 buffer could not hold FP32 frames.
                 frames[index], maps[index] = frame[0], sos[0]
             self.resident = frames, maps
 
@@ -36,7 +39,10 @@ class Batches:
         return len(self.dataset)
 
     def take(self, batches: Iterable[Sequence[int]]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Frames (batch, path, source, time, receiver) in half or single precision, and maps, for each index list."""
+        """For each list of indices, yield a batch of frames and its maps.
+
+        Frames are (batch, path, source, time, receiver), in FP16 or FP32. Maps are (batch, rows, columns), in m/s.
+        """
         if self.resident is None:
             yield from self._stream(batches)
             return
@@ -45,16 +51,17 @@ class Batches:
             yield self.resident[0].index_select(0, index), self.resident[1].index_select(0, index)
 
     def in_order(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the whole data set in order, as `take` does, in batches of at most `size`."""
         return self.take(range(first, min(first + size, len(self))) for first in range(0, len(self), size))
 
     def _stream(self, batches: Iterable[Sequence[int]]) -> Iterator[tuple[Tensor, Tensor]]:
         with ThreadPoolExecutor(READERS) as pool:
             started = ([pool.submit(self._read, index) for index in batch] for batch in batches)
-            ahead: deque[list[Future[tuple[Tensor, Tensor]]]] = deque(islice(started, 1))
-            while ahead:
-                while sum(map(len, ahead)) < len(ahead[0]) + READERS and (more := next(started, None)):
-                    ahead.append(more)
-                frames, maps = zip(*(future.result() for future in ahead.popleft()), strict=True)
+            prefetched: deque[list[Future[tuple[Tensor, Tensor]]]] = deque(islice(started, 1))
+            while prefetched:
+                while sum(map(len, prefetched)) < len(prefetched[0]) + READERS and (more := next(started, None)):
+                    prefetched.append(more)
+                frames, maps = zip(*(future.result() for future in prefetched.popleft()), strict=True)
                 yield torch.stack(frames), torch.stack(maps)
 
     def _read(self, index: int) -> tuple[Tensor, Tensor]:

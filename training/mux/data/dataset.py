@@ -18,11 +18,13 @@ from usct_edge.runtime.readers import lowband
 from usct_edge.runtime.readers.arrays import describe, is_array_file, open_arrays
 from usct_edge.runtime.readers.frames import counting_order, spread
 
-PLAUSIBLE_M_S = 300, 6000  # air to enamel; anything else is in other units, or already normalised
-MOST_VALIDATION = 256
+PLAUSIBLE_M_S = 300, 6000  # From air to enamel. Other values are in other units, or already normalised.
+MAX_VALIDATION_FRAMES = 256
 
 
 class Sample(NamedTuple):
+    """The location of one frame and its true map: their two files, and their index in those files."""
+
     waveforms: Path
     maps: Path
     position: int
@@ -33,6 +35,8 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
+    """Frames and their true maps in one geometry, read from disk on demand."""
+
     geometry: Geometry
     samples: Sequence[Sample]
 
@@ -40,9 +44,9 @@ class Dataset:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> tuple[NDArray[Any], NDArray[np.float32]]:
-        """A frame (path, source, time, receiver) in its stored type, and its map (rows, columns) in m/s."""
+        """Return a frame (path, source, time, receiver) in its stored dtype, and its map (rows, columns) in m/s."""
         sample = self.samples[index]
-        # Files are opened for each sample: a release has more of them than a process may keep open.
+        # Files are opened for each sample: a published data set has more files than a process may keep open.
         with open_frames(sample.waveforms, self.geometry) as frames:
             frame = by_path(frames[sample.position], self.geometry)
         if frame.dtype.kind not in "fiu":
@@ -50,7 +54,7 @@ class Dataset:
         return frame, read_map(sample.maps, self.geometry, sample.position)
 
     def finite_frame(self, index: int) -> NDArray[np.float32]:
-        """A frame in single precision, scaled to a peak of 1."""
+        """Return an FP32 frame (path, source, time, receiver) with a peak of 1. Refuse a zero or non-finite one."""
         frame = self[index][0]
         peak = np.abs(frame, dtype=np.float64).max()
         if not 0 < peak < np.inf:
@@ -58,21 +62,24 @@ class Dataset:
         return np.ascontiguousarray(frame / peak, np.float32)
 
     def unusable(self, index: int) -> UsctError:
-        return UsctError(f"{self.samples[index]} is silent, or holds NaN or infinite samples. Mend or remove it.")
+        """Return the error to raise for a frame that is all zeros or is not finite."""
+        return UsctError(f"{self.samples[index]} is silent, or holds NaN or infinite samples. Fix or remove it.")
 
     def under(self, geometry: Geometry) -> "Dataset":
+        """Return the same samples with another geometry."""
         return Dataset(geometry, self.samples)
 
     def part(self, which: slice) -> "Dataset":
+        """Return a slice of the samples as a data set."""
         return Dataset(self.geometry, self.samples[which])
 
     def spread(self, count: int) -> "Dataset":
-        """At most `count` samples, from all over the set."""
+        """Return at most `count` samples, evenly spaced over the data set."""
         return Dataset(self.geometry, [self.samples[index] for index in spread(len(self), count)])
 
 
 def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> Dataset:
-    """Pair the files under a folder by name, or one waveform file with the map beside it."""
+    """Pair waveform and map files by name, under a folder or beside one file. `split` lists the prefixes to keep."""
     if not root.exists():
         raise UsctError(f"{root} does not exist. Check the path, or make data with: usct-edge simulate usct")
     found = (
@@ -80,22 +87,22 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
     )
     files = sorted(filter(is_array_file, found), key=counting_order)
     if split is not None:
-        files = _listed(files, split)
+        files = _files_in_split(files, split)
     waveforms: dict[str, tuple[Path, int]] = {}
     maps: dict[str, tuple[Path, int]] = {}
     for path in files:
         with reading(path, "waveforms or maps"), open_arrays(path) as arrays:
             kinds = (waveforms, frame_shapes(geometry)), (maps, _map_shapes(geometry))
-            held = [(kind, shapes, name) for kind, shapes in kinds for name in holding(arrays, shapes)]
-            if not held:
+            matches = [(kind, shapes, name) for kind, shapes in kinds for name in holding(arrays, shapes)]
+            if not matches:
                 raise UsctError(
                     f"{path} holds {describe(arrays)}, but the geometry has frames of {expected(geometry)} and maps "
                     f"of {_map_shapes(geometry)[0]}. Move it away, or use the geometry that it belongs to."
                 )
-            for kind, shapes, name in held:
+            for kind, shapes, name in matches:
                 if sample_name(path) in kind:
                     raise UsctError(
-                        f"{path} and {kind[sample_name(path)][0]} hold rival arrays for one name. Keep one."
+                        f"{path} and {kind[sample_name(path)][0]} both hold an array for one sample. Keep one."
                     )
                 kind[sample_name(path)] = path, len(Stack(path, arrays[name], shapes))
     samples = list(_pair(waveforms, maps))
@@ -107,22 +114,27 @@ def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> D
 def training_sets(
     root: Path, geometry: Geometry, split: Path | None, validation_split: Path | None
 ) -> tuple[Dataset, Dataset]:
-    """Frames to train on and frames to validate on, with none in both."""
+    """Return a training set and a validation set that share no frame.
+
+    Without `validation_split`, the last 5% of the frames are held out. MAX_VALIDATION_FRAMES caps the validation set.
+    """
     training = open_dataset(root, geometry, split)
     if validation_split is None:
-        held = min(MOST_VALIDATION, math.ceil(len(training) / 20))
-        training, validation = training.part(slice(-held)), training.part(slice(-held, None))
+        held_out = min(MAX_VALIDATION_FRAMES, math.ceil(len(training) / 20))
+        training, validation = training.part(slice(-held_out)), training.part(slice(-held_out, None))
     else:
         validation = open_dataset(root, geometry, validation_split)
-        held_files = {sample.waveforms for sample in validation.samples}
-        training = Dataset(geometry, [sample for sample in training.samples if sample.waveforms not in held_files])
+        validation_files = {sample.waveforms for sample in validation.samples}
+        training = Dataset(
+            geometry, [sample for sample in training.samples if sample.waveforms not in validation_files]
+        )
     if not len(training):
         raise UsctError(f"{root} has no frames left to train on beside the {len(validation)} held out. Add more.")
-    return training, validation.spread(MOST_VALIDATION)
+    return training, validation.spread(MAX_VALIDATION_FRAMES)
 
 
 def require_whole_band(dataset: Dataset, preset: str) -> None:
-    """Refuse compact frames to a network that would see what they leave out."""
+    """Refuse compact frames, which hold only the low band, unless the preset is `edge`."""
     if preset != "edge" and any(sample.waveforms.suffix == lowband.SUFFIX for sample in dataset.samples):
         raise UsctError(
             f"These frames hold only the band that edge sees, and the {preset} preset sees the whole band. "
@@ -141,6 +153,7 @@ def _open_maps(path: Path, geometry: Geometry) -> Iterator[Stack]:
 
 
 def count_maps(path: Path, geometry: Geometry) -> int:
+    """Return the number of maps in a file."""
     with _open_maps(path, geometry) as maps:
         return len(maps)
 
@@ -174,8 +187,11 @@ def _pair(waveforms: dict[str, tuple[Path, int]], maps: dict[str, tuple[Path, in
         yield from (Sample(path, maps[name][0], position) for position in range(count))
 
 
-def _listed(files: list[Path], split: Path) -> list[Path]:
-    """OpenPros's lists hold one name prefix a line, after a folder that differs between its releases."""
+def _files_in_split(files: list[Path], split: Path) -> list[Path]:
+    """Return the files whose names start with a prefix in the split list.
+
+    OpenPros's lists hold one prefix per line. The folder before it differs between releases, so it is ignored.
+    """
     with reading(split, "a split list", "It should hold one file-name prefix a line, in UTF-8."):
         lines = [line.strip() for line in split.read_text(encoding="utf-8-sig").splitlines()]
     prefixes = tuple(re.split(r"[/\\]", line)[-1] for line in lines if line and not line.startswith("#"))
@@ -183,10 +199,10 @@ def _listed(files: list[Path], split: Path) -> list[Path]:
         raise UsctError(f"{split} is empty. It should hold one file-name prefix a line.")
     # A number is matched whole: prostate_1 does not take prostate_10.
     patterns = {prefix: re.escape(prefix) + (r"(?!\d)" if prefix[-1:].isdigit() else "") for prefix in prefixes}
-    anyone = re.compile("|".join(patterns.values()))
-    chosen = [path for path in files if anyone.match(path.name)]
+    any_prefix = re.compile("|".join(patterns.values()))
+    chosen = [path for path in files if any_prefix.match(path.name)]
     names = "\n".join(path.name for path in chosen)
     for prefix, pattern in patterns.items():
         if not prefix or not re.search(f"^{pattern}", names, re.MULTILINE):
-            raise UsctError(f"{split} lists {prefix!r}, which begins no file's name. Mend the list or fetch the file.")
+            raise UsctError(f"{split} lists {prefix!r}, which begins no file's name. Fix the list or fetch the file.")
     return chosen

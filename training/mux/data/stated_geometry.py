@@ -9,13 +9,16 @@ GEOMETRY_FILE = "geometry.toml"
 
 
 def geometry_of(data: Path, given: Path | None, otherwise: Geometry | None = None) -> Geometry:
-    """Return the geometry given, or else the one stored with the data, or else `otherwise`, or else OpenPros's."""
+    """Return the first geometry that exists of: the file `given`, the data's own file, `otherwise`, and OpenPros's."""
     path = given or (data / GEOMETRY_FILE if (data / GEOMETRY_FILE).exists() else None)
     return otherwise if path is None and otherwise is not None else read_geometry(path)
 
 
 def require_geometry(data: Path, geometry: Geometry) -> None:
-    """Refuse data that says it is from another scanner. A fitted geometry may differ from it a little."""
+    """Refuse data whose geometry.toml describes another scanner.
+
+    Arrival times may differ by half a period, because `geometry` may have been fitted.
+    """
     if not (data / GEOMETRY_FILE).exists():
         return
     stored = geometry_of(data, None)

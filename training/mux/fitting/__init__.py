@@ -1,1 +1,1 @@
-"""Fitting the weights of MUX-USCT."""
+"""Training of MUX-USCT."""

@@ -1,7 +1,8 @@
-"""A data set as the features that the `edge` model's fixed stages make of it, in a file that training maps.
+"""A memory-mapped cache of the features that the `edge` model's fixed stages compute from a data set.
 
-A step from features costs a fifth of one from frames. Each frame has a few views, with their own faults, and each view
-serves in every mirror. The attention lies ahead of the features, so it is not trained from them.
+A training step from features costs a fifth of one from frames. Each frame has a few views (augmented copies), each with
+its own faults, and every view can be mirrored. The attention comes before the features, so it is not trained from the
+cache.
 """
 
 import hashlib
@@ -19,27 +20,34 @@ from tqdm import tqdm
 
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.training.mux.data.dataset import Dataset
-from usct_edge.training.mux.fitting.augmentation import FaultMix, Mirrors, spoiled
+from usct_edge.training.mux.fitting.augmentation import FaultMix, Mirrors, augmented
 from usct_edge.training.mux.models.edge import EdgeMux
 from usct_edge.training.mux.models.features import Features
 from usct_edge.training.mux.simulation.imperfections import Scanner
 
-MOST_VIEWS = 20_000  # in all, unless there are more frames than that; 7 GB in OpenPros's geometry
-MOST_VIEWS_A_FRAME = 8
-LARGEST = 1e4  # Every feature passes through a tanh or a clamp far below this, and float16 holds it.
+MAX_VIEWS = 20_000  # in total, unless there are more frames than that; 7 GB in OpenPros's geometry
+MAX_VIEWS_PER_FRAME = 8
+FEATURE_LIMIT = 1e4  # Every feature passes through a tanh or a clamp far below this, and FP16 can hold it.
 
 
 class FeatureCache:
-    """Views are numbered frame by frame. Each depends only on the seed and its frame, so building resumes."""
+    """Stores the views of each frame as FP16 features, with the frame's true map.
+
+    A frame's views depend only on the seed and that frame, so an interrupted build can resume.
+    """
 
     def __init__(self, path: Path, network: EdgeMux, dataset: Dataset, faults: FaultMix | None, seed: int) -> None:
-        self.path, self.network, self.dataset, self.faults, self.seed = path, network, dataset, faults, seed
+        self.path = path
+        self.network = network
+        self.dataset = dataset
+        self.faults = faults
+        self.seed = seed
         self.device = network.attention.query.device
-        self.views = 1 if faults is None else int(np.clip(MOST_VIEWS // len(dataset), 1, MOST_VIEWS_A_FRAME))
+        self.views = 1 if faults is None else int(np.clip(MAX_VIEWS // len(dataset), 1, MAX_VIEWS_PER_FRAME))
         self.scanner = Scanner(dataset.geometry, self.device, network.blocks.factors()[1])
-        features, sos = self._make(0)
+        features, sos = self._compute_views(0)
         fields = [(name, np.float16, values.shape) for name, values in features._asdict().items()]
-        # The key is written last, and marks a frame as done for exactly this run.
+        # The key is written last, and marks a frame as cached for exactly these settings.
         self.layout = np.dtype([*fields, ("sos", np.float32, sos.shape), ("key", np.uint64)], align=True)
         self.records = self._open()
 
@@ -47,14 +55,14 @@ class FeatureCache:
         return len(self.dataset)
 
     def build(self) -> None:
-        """Make the views of every frame that the file does not hold yet, on every core."""
+        """Compute and store the views of every frame that is not yet cached, on all cores."""
         keys = self._keys()
         missing = np.flatnonzero(self.records["key"] != keys)
 
         def store(index: int) -> None:
-            features, sos = self._make(index)
+            features, sos = self._compute_views(index)
             for name, values in features._asdict().items():
-                self.records[name][index] = values.clamp(-LARGEST, LARGEST).half().cpu().numpy()
+                self.records[name][index] = values.clamp(-FEATURE_LIMIT, FEATURE_LIMIT).half().cpu().numpy()
             self.records["sos"][index] = sos
             self.records["key"][index] = keys[index]
 
@@ -71,7 +79,10 @@ class FeatureCache:
     def training_batches(
         self, steps: Iterable[tuple[Sequence[int], np.random.Generator]]
     ) -> Iterator[tuple[Features, Tensor]]:
-        """For each list of frames, yield a view of each in a random mirror, and the maps (batch, rows, columns)."""
+        """For each list of indices, yield one random view per frame and the maps (batch, rows, columns) in m/s.
+
+        Each batch is mirrored at random.
+        """
         for indices, rng in steps:
             views = rng.integers(self.views, size=len(indices))
             stored = (self.records[name][indices, views] for name in Features._fields)
@@ -83,6 +94,7 @@ class FeatureCache:
             yield Features(*(values.float() for values in features)), mirrors.of_maps(maps)
 
     def delete(self) -> None:
+        """Unmap the cache and delete its file."""
         del self.records
         self.path.unlink()
 
@@ -91,7 +103,7 @@ class FeatureCache:
         if self.path.exists() and self.path.stat().st_size == size:
             return np.asarray(np.memmap(self.path, self.layout, "r+"))
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        # A mapped file that outgrows its disk ends the process with no message.
+        # If the disk fills, a write to a memory-mapped file kills the process with no message.
         if size > (free := shutil.disk_usage(self.path.parent).free):
             raise UsctError(
                 f"The feature cache {self.path} needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "
@@ -100,6 +112,7 @@ class FeatureCache:
         return np.asarray(np.memmap(self.path, self.layout, "w+", shape=len(self)))
 
     def _keys(self) -> NDArray[np.uint64]:
+        """Return a hash for each frame of its files' names and times, and of the settings that affect its features."""
         attention = [values.tolist() for values in self.network.attention.state_dict().values()]
         run = hashlib.sha256(
             repr((self.dataset.geometry, self.network.tuning, self.faults is None, self.seed, attention)).encode()
@@ -111,15 +124,17 @@ class FeatureCache:
         return np.frombuffer(b"".join(hashlib.sha256(run + each.encode()).digest()[:8] for each in frames), np.uint64)
 
     @torch.no_grad()
-    def _make(self, index: int) -> tuple[Features, NDArray[np.float32]]:
-        """Return one frame's features, with its views for their batch, and its map."""
+    def _compute_views(self, index: int) -> tuple[Features, NDArray[np.float32]]:
+        """Return one frame's features, with its views along the batch axis, and its map."""
         frame, sos = self.dataset[index]
-        blocks, rng = self.network.blocks, np.random.default_rng([self.seed, 2, index])
+        blocks = self.network.blocks
+        rng = np.random.default_rng([self.seed, 2, index])
         clean = blocks.compress(torch.from_numpy(np.require(frame, np.float32, "W"))[None].to(self.device))
         if not 0 < (peak := clean.abs().amax()) < np.inf:
             raise self.dataset.unusable(index)
-        clean, views = clean / peak, []
+        clean = clean / peak
+        views = []
         for _ in range(self.views):
-            traces = clean if self.faults is None else spoiled(clean, self.faults, self.scanner, rng)
+            traces = clean if self.faults is None else augmented(clean, self.faults, self.scanner, rng)
             views.append(self.network.prepare(blocks.described(traces))[0])
         return Features(*map(torch.cat, zip(*views, strict=True))), sos

@@ -1,4 +1,4 @@
-"""The weights that a training run starts from: fresh ones, or those of an earlier checkpoint."""
+"""The initial weights of a training run: new ones, or those of an earlier checkpoint."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,12 +20,15 @@ FINE_TUNING_SHARE = 0.1  # of the preset's learning rate, so that a short run ke
 
 @dataclass(frozen=True)
 class Start:
+    """The preset that a run trains, and the checkpoint that it continues from, if any."""
+
     preset: str
     checkpoint: MuxCheckpoint | None = None
     sha256: str | None = None
 
     @classmethod
     def of(cls, preset: str | None, continue_from: str | None) -> "Start":
+        """Build the starting point from `--preset` and `--continue-from`. The default preset is `edge`."""
         if continue_from is None:
             return cls(preset or "edge")
         path = model_path(continue_from, ".pt")
@@ -36,17 +39,20 @@ class Start:
 
     @property
     def geometry(self) -> Geometry | None:
+        """The checkpoint's geometry, or None if there is no checkpoint."""
         return None if self.checkpoint is None else self.checkpoint.network.geometry
 
     @property
     def provenance(self) -> dict[str, Any] | None:
+        """The checkpoint's SHA-256 and provenance, or None if there is no checkpoint."""
         return None if self.checkpoint is None else {"sha256": self.sha256, **self.checkpoint.provenance}
 
     def learning_rate(self, network: Network) -> float:
+        """Return the preset's learning rate, reduced if the run fine-tunes a checkpoint."""
         return network.learning_rate * (1 if self.checkpoint is None else FINE_TUNING_SHARE)
 
     def network(self, geometry: Geometry) -> Network:
-        """Return the network for this geometry. The weights of `edge` fit any geometry."""
+        """Build the network for this geometry, with its initial weights. The weights of `edge` fit any geometry."""
         tuning = Tuning() if self.checkpoint is None else self.checkpoint.network.tuning
         network = MUX_PRESETS[self.preset](geometry, tuning)
         if self.checkpoint is not None:
@@ -58,7 +64,7 @@ class Start:
                     "on. Leave out --continue-from."
                 ) from error
         elif isinstance(network, EdgeMux):
-            # It reads only the shots' SNR, so what it has learned holds for any scanner.
+            # The attention reads only the shots' SNR, so its bundled weights are valid for any scanner.
             bundled: dict[str, torch.Tensor] = load_data(model_path("mux", ".pt"))["weights"]
             network.load_state_dict({k: v for k, v in bundled.items() if k.startswith("attention.")}, strict=False)
         return network

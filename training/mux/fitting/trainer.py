@@ -1,6 +1,6 @@
 """The training loop for any `Network`, on one device or under torchrun.
 
-Every random draw follows from the seed and the step, so a resumed run repeats an unbroken one.
+Every random draw depends only on the seed and the step, so a resumed run repeats an uninterrupted one.
 """
 
 import copy
@@ -28,8 +28,8 @@ from usct_edge.training.mux.scoring.metrics import Scores
 from usct_edge.training.shared.checkpoint import load_data, save_data
 from usct_edge.training.shared.muon import Muon
 
-WARM_UP, COOL_DOWN = 0.02, 0.85  # shares of the run, over which the learning rate rises and falls in straight lines
-NARROWEST_ORTHOGONAL = 16  # output channels; the heads are narrower, and are left to AdamW
+WARM_UP, COOL_DOWN = 0.02, 0.85  # fractions of the run for the learning rate's linear warm-up and linear decay
+MUON_MIN_CHANNELS = 16  # Layers with fewer output channels, such as the heads, use AdamW and not Muon.
 SAVE_EVERY_S = 120.0
 OPTIONS = {"steps": "steps (set by --epochs)", "seconds": "seconds (set by --minutes)", "start": "--continue-from"}
 
@@ -40,7 +40,7 @@ class DivergedError(UsctError):
 
 @dataclass(frozen=True)
 class Schedule:
-    """The run lasts `steps`, or `seconds` of training if that is given. `batch` is for each process."""
+    """The hyperparameters of a run. It lasts `steps`, or `seconds` of training if given. `batch` is per process."""
 
     steps: int
     batch: int
@@ -49,36 +49,44 @@ class Schedule:
     seconds: float | None = None
     mixed_precision: bool = False
     weight_decay: float = 0.1
-    reports: int = 10  # validations on the way
+    reports: int = 10  # the number of validations in a run
 
 
 @dataclass
 class Progress:
+    """The steps, seconds of training and validation reports that a run has completed."""
+
     step: int = 0
     seconds: float = 0.0
     reports: int = 0
 
 
 class Objective(torch.nn.Module):
-    """Frames and maps to the loss, as one module that can be captured or distributed."""
+    """A network and its loss as one module, for CUDA graph capture or DistributedDataParallel."""
 
     def __init__(self, network: Network, half: torch.dtype | None) -> None:
         super().__init__()
-        self.network, self.half_type = network, half
+        self.network = network
+        self.half_type = half
 
     def forward(self, frames: Tensor | Features, maps: Tensor) -> Tensor:
+        """Return the scalar loss for a batch of frames or features, and its true maps (batch, rows, columns) in m/s."""
         with torch.autocast(maps.device.type, self.half_type, self.half_type is not None, cache_enabled=False):
             outputs = self.network(frames)
         return self.network.loss(outputs, maps)
 
 
 class Trainer:
+    """Trains a network on a schedule, and saves and resumes the training state."""
+
     def __init__(
         self, network: Network, data: FrameFeed | FeatureCache, schedule: Schedule, start: str | None = None
     ) -> None:
-        """`start` names the weights that the network came with, so that a run resumes only from its own."""
+        """Set up a run. `start` identifies the initial weights, so that a state saved from other ones is refused."""
         self.start = start
-        self.network, self.data, self.schedule = network.to(data.device), data, schedule
+        self.network = network.to(data.device)
+        self.data = data
+        self.schedule = schedule
         self.rank, self.ranks = 0, 1
         cuda = data.device.type == "cuda"
         for layer in network.modules():
@@ -90,30 +98,35 @@ class Trainer:
             self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
             self.objective = torch.nn.parallel.DistributedDataParallel(self.objective)
         elif cuda and isinstance(data, FrameFeed):
-            self._capture()
+            self._capture_cuda_graph()
         self.optimizers = _optimizers(network, schedule, fused=cuda)
         self.scaler = torch.amp.GradScaler(enabled=schedule.mixed_precision and half == torch.float16)
         self.progress = Progress()
 
     def fit(self, validation: Batches, state: Path | None = None) -> Scores:
-        """Train to the end of the schedule, saving to `state` on the way. Returns the final validation scores."""
-        done, saved_s = self._share_done(), self.progress.seconds
-        loss_sum, summed_from = torch.zeros((), device=self.data.device), self.progress.step
+        """Train to the end of the schedule, saving to `state` periodically. Return the final validation scores."""
+        done = self._fraction_done()
+        saved_s = self.progress.seconds
+        loss_sum = torch.zeros((), device=self.data.device)
+        summed_from = self.progress.step
         batches = self._batches(self.progress.step)
-        style = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
-        with tqdm(desc="Training", total=1.0, initial=done, bar_format=style, disable=self.rank > 0 or None) as bar:
+        bar_format = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+        with tqdm(
+            desc="Training", total=1.0, initial=done, bar_format=bar_format, disable=self.rank > 0 or None
+        ) as bar:
             while done < 1:
                 began = time.perf_counter()
                 loss_sum += self._step(*next(batches), done)
                 self.progress.step += 1
                 self.progress.seconds += time.perf_counter() - began
-                done = self._share_done()
+                done = self._fraction_done()
                 bar.set_postfix_str(f"step {self.progress.step}", refresh=False)
                 bar.update(done - bar.n)
                 report = int(done * self.schedule.reports) > self.progress.reports
                 if not report and self.progress.seconds - saved_s < SAVE_EVERY_S:
                     continue
-                loss, summed_from = float(loss_sum) / (self.progress.step - summed_from), self.progress.step
+                loss = float(loss_sum) / (self.progress.step - summed_from)
+                summed_from = self.progress.step
                 loss_sum.zero_()
                 if not all(weights.isfinite().all() for weights in self.network.parameters()):
                     raise DivergedError(f"Training diverged by step {self.progress.step}. Lower --learning-rate.")
@@ -127,17 +140,20 @@ class Trainer:
         return validate(self.network, validation)
 
     def resume(self, state: Path) -> bool:
-        """Go on from `state`, if it exists. The first process wrote it, and the others may not share its disk."""
+        """Load the training state if it exists, and return whether it did.
+
+        Rank 0 reads the file and broadcasts it, because the other ranks may not share its disk.
+        """
         with reading(state, "a training state", "Delete it to start again."):
             shared = [load_data(state) if self.rank == 0 and state.exists() else None]
             if self.ranks > 1:
                 distributed.broadcast_object_list(shared)
             if (content := shared[0]) is None:
                 return False
-            if changed := [key for key, value in self._identity().items() if content["run"].get(key) != value]:
-                was = ", ".join(f"{OPTIONS.get(key, key)}={content['run'].get(key)}" for key in changed)
+            if changed := [key for key, value in self._run_settings().items() if content["run"].get(key) != value]:
+                saved_settings = ", ".join(f"{OPTIONS.get(key, key)}={content['run'].get(key)}" for key in changed)
                 raise UsctError(
-                    f"{state} is from a run with {was}. Repeat those settings, or delete it to start again."
+                    f"{state} is from a run with {saved_settings}. Repeat those settings, or delete it to start again."
                 )
             self.network.load_state_dict(content["weights"])
             for optimizer, saved in zip(self.optimizers, content["optimizers"], strict=True):
@@ -146,15 +162,15 @@ class Trainer:
             self.progress = Progress(**content["progress"])
         return True
 
-    def _capture(self) -> None:
-        """Launching a step's thousand small kernels takes longer than running them, so it is replayed as a graph."""
+    def _capture_cuda_graph(self) -> None:
+        """Capture the objective as a CUDA graph. Its thousand small kernels take longer to launch than to run."""
         frames, maps = next(self._batches(0))
         assert isinstance(frames, Tensor)
         # The graph's gradients come from its capture stream by design.
         torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         before = copy.deepcopy(self.network.state_dict())
         torch.cuda.make_graphed_callables(self.objective, (frames, maps), allow_unused_input=True)
-        self.network.load_state_dict(before)  # The trial runs moved the running statistics.
+        self.network.load_state_dict(before)  # The warm-up passes changed the batch-norm statistics.
 
     def _step(self, inputs: Tensor | Features, maps: Tensor, done: float) -> Tensor:
         rate = self.schedule.learning_rate * min(1.0, (done + 1e-3) / WARM_UP) * min(1.0, (1 - done) / COOL_DOWN)
@@ -184,16 +200,17 @@ class Trainer:
         positions = (divmod(n, len(self.data)) for n in range(first, first + self.schedule.batch))
         return [_shuffled(len(self.data), self.schedule.seed, epoch)[place] for epoch, place in positions]
 
-    def _share_done(self) -> float:
+    def _fraction_done(self) -> float:
         if self.schedule.seconds is None:
             return self.progress.step / self.schedule.steps
-        if self.ranks > 1:  # One clock, or the processes would stop at different steps.
+        if self.ranks > 1:  # All ranks use rank 0's clock, or they would stop at different steps.
             seconds = torch.tensor(self.progress.seconds, device=self.data.device)
             distributed.broadcast(seconds, 0)
             self.progress.seconds = float(seconds)
         return min(1.0, self.progress.seconds / self.schedule.seconds)
 
-    def _identity(self) -> dict[str, object]:
+    def _run_settings(self) -> dict[str, object]:
+        """Return the settings that a saved state must match to be resumed."""
         return asdict(self.schedule) | {
             "network": type(self.network).__name__,
             "geometry": repr(self.network.geometry),
@@ -207,7 +224,7 @@ class Trainer:
     def _save(self, state: Path) -> None:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
         content = {"weights": self.network.state_dict(), "optimizers": optimizers, "scaler": self.scaler.state_dict()}
-        save_data(content | {"run": self._identity(), "progress": asdict(self.progress)}, state)
+        save_data(content | {"run": self._run_settings(), "progress": asdict(self.progress)}, state)
 
 
 @lru_cache(maxsize=4)
@@ -216,19 +233,25 @@ def _shuffled(samples: int, seed: int, epoch: int) -> list[int]:
 
 
 def _optimizers(network: Network, schedule: Schedule, fused: bool) -> list[torch.optim.Optimizer]:
-    """Return AdamW, and Muon for the convolutions of a network that asks for it. Only matrices decay."""
+    """Return AdamW, and Muon for the convolutions if the network asks for it. Vectors get no weight decay."""
     groups: dict[str, list[Tensor]] = {"convolutions": [], "matrices": [], "vectors": []}
     for weights in network.parameters():
-        orthogonal = network.orthogonal_updates and weights.ndim == 4 and len(weights) >= NARROWEST_ORTHOGONAL
+        orthogonal = network.orthogonal_updates and weights.ndim == 4 and len(weights) >= MUON_MIN_CHANNELS
         if weights.requires_grad:
             groups["convolutions" if orthogonal else "matrices" if weights.ndim > 1 else "vectors"].append(weights)
-    plain: list[dict[str, Any]] = [{"params": groups["matrices"]}, {"params": groups["vectors"], "weight_decay": 0.0}]
+    adamw_groups: list[dict[str, Any]] = [
+        {"params": groups["matrices"]},
+        {"params": groups["vectors"], "weight_decay": 0.0},
+    ]
     rate, decay = schedule.learning_rate, schedule.weight_decay
-    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(plain, rate, (0.9, 0.98), 1e-8, decay, fused=fused)]
+    optimizers: list[torch.optim.Optimizer] = [
+        torch.optim.AdamW(adamw_groups, rate, (0.9, 0.98), 1e-8, decay, fused=fused)
+    ]
     return [*optimizers, Muon(groups["convolutions"], rate, decay)] if groups["convolutions"] else optimizers
 
 
 @torch.no_grad()
 def validate(network: Network, data: Batches) -> Scores:
+    """Put the network in eval mode, and return its scores on all of `data`."""
     network.eval()
     return Scores.over((network(frames.float())["sos"], maps) for frames, maps in data.in_order(8))

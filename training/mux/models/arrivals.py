@@ -15,17 +15,17 @@ SAMPLES_PER_PERIOD = 3
 
 
 class Arrivals(NamedTuple):
-    """What the picker finds in each pooled trace. Every array starts (batch, 4, group, source), echo paths first."""
+    """The first arrival of each pooled trace. Every shape starts with (batch, 4, group, source), echo paths first."""
 
-    delays: Tensor  # four picks against soft tissue, in periods
-    log_energy: Tensor  # with spreading taken out
+    delays: Tensor  # four picks, in periods after the arrival time in soft tissue
+    log_energy: Tensor  # corrected for geometric spreading
     skew: Tensor  # Its sign is the pulse's polarity.
     wave: Tensor  # the samples around the arrival, of unit energy
     pulse: Tensor  # weights that sum to 1 over those samples, and mark the arrival
 
 
 class Picker(Tables):
-    """Times each pooled trace's first arrival. Every pick is a smooth function of the trace."""
+    """Picks each pooled trace's first arrival. Every pick is a smooth function of the trace."""
 
     def __init__(self, blocks: Blocks, layout: Layout) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Picker(Tables):
 
         self.step_us = 1 / (SAMPLES_PER_PERIOD * geometry.pulse_mhz)
         instants_us = np.arange(0, length * blocks.block_us, self.step_us)
-        # The filter is only whole away from the window's ends.
+        # The filter is truncated near the window's ends, so the samples there are tapered.
         taper = np.clip(np.minimum(instants_us, instants_us[-1] - instants_us) / (6 * blocks.smoothing_us) - 0.5, 0, 1)
         self.synthesis = self.table(blocks.synthesis(instants_us, length) * taper)
         self.running_sum = self.table(np.triu(np.ones((len(instants_us),) * 2)))
@@ -54,7 +54,7 @@ class Picker(Tables):
         self.spreading = self.table(np.log(distance_mm / geometry.wavelength_mm + 0.5))
 
     def forward(self, traces: Tensor) -> Arrivals:
-        """Takes (batch, 4, group, source, block, rank), echo paths first."""
+        """Pick the arrivals of pooled traces (batch, 4, group, source, block, rank), with the echo paths first."""
         rows = traces.flatten(1, 4).index_select(1, self.index.flatten()).unflatten(1, self.index.shape)
         wave = (rows * self.recorded).reshape(-1, len(self.synthesis)) @ self.synthesis  # (trace, instant)
         power = wave * wave
@@ -63,21 +63,21 @@ class Picker(Tables):
         power = power / energy
         # Fourth powers let noise ahead of the arrival add almost nothing to the running sum.
         peaks = power * power
-        passed = peaks @ self.running_sum
-        whole = passed[:, -1:].clamp(min=1e-12)
+        cumulative = peaks @ self.running_sum
+        total = cumulative[:, -1:].clamp(min=1e-12)
         onsets = [
-            torch.exp(passed * (-1 / share / whole)).sum(1, keepdim=True) * self.step_us for share in (0.003, 0.1)
+            torch.exp(cumulative * (-1 / share / total)).sum(1, keepdim=True) * self.step_us for share in (0.003, 0.1)
         ]
-        centres_us = [peaks @ self.instants_us / whole, power @ self.instants_us]
+        centres_us = [peaks @ self.instants_us / total, power @ self.instants_us]
         picks = torch.cat([*onsets, *centres_us], 1).reshape(*traces.shape[:4], 4)
         log_energy = torch.log(energy).reshape(traces.shape[:4])
         delays = (picks + self.lateness_us[..., None]) * self.periods
-        wave, pulse = (values.reshape(*traces.shape[:4], -1) for values in (wave * energy.rsqrt(), peaks / whole))
+        wave, pulse = (values.reshape(*traces.shape[:4], -1) for values in (wave * energy.rsqrt(), peaks / total))
         return Arrivals(delays, log_energy + self.spreading, skew, wave, pulse)
 
 
 class BackProjector(Tables):
-    """Spreads features of transmitted rays over a grid of double cells, as their mean and their trend with angle."""
+    """Back-projects features of transmitted rays onto a half-resolution grid, as their mean and trend with angle."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -105,7 +105,10 @@ class BackProjector(Tables):
         self.reach = self.table(by_cell[1].T.reshape(2, 2, sources, -1).sum(1))
 
     def forward(self, features: Tensor, weights: Tensor) -> Tensor:
-        """(batch, probe, group, source, channel) and (..., source) weights -> (batch, 2 x channel + 2, row, column)."""
+        """Back-project features (batch, probe, group, source, channel) with weights (batch, probe, group, source).
+
+        The result is (batch, 2 x channel + 2, row, column).
+        """
         rays = (F.pad(features, (1, 0), value=1.0) * weights[..., None]).flatten(1, 3)
         if self.training:  # The gather's gradient is slow, and the dense matrix would be too large to export.
             dense = rays.new_zeros(len(self.index), 2, rays.shape[1])
@@ -116,6 +119,6 @@ class BackProjector(Tables):
         return (sums / (sums[:, :, :1, :1] + 0.1)).flatten(2).transpose(1, 2).unflatten(2, self.shape)
 
     def shares(self, weights: Tensor) -> Tensor:
-        """From (batch, probe, source) weights to each probe's share of the rays, (batch, probe, row, column)."""
+        """Turn weights (batch, probe, source) into each probe's fraction of the rays, (batch, probe, row, column)."""
         rays = (weights[:, :, None] @ self.reach)[:, :, 0] + 1e-3
         return (rays / rays.sum(1, keepdim=True)).unflatten(2, self.shape)

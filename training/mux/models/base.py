@@ -1,4 +1,4 @@
-"""What the trainer, the evaluation and the exporter ask of a network."""
+"""The interface of a network that the trainer, the evaluation and the exporter use."""
 
 import torch
 import torch.nn.functional as F
@@ -11,9 +11,10 @@ from usct_edge.training.mux.models.uncertainty import Uncertainty
 
 
 class Tables(nn.Module):
-    """A module with constants that follow from the geometry, and so stay out of checkpoints."""
+    """A module with constant tables that are computed from the geometry, and so are not stored in checkpoints."""
 
     def table(self, values: ArrayLike, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Return `values` as a non-persistent buffer, to be assigned to an attribute."""
         return nn.Buffer(torch.tensor(values, dtype=dtype).contiguous(), persistent=False)
 
 
@@ -30,8 +31,9 @@ class Network(Tables):
 
     @property
     def uncertainty(self) -> Uncertainty | None:
-        """The head behind the output `uncertainty_m_s`, if the network has one."""
+        """The head that gives the output `uncertainty_m_s`, or None if the network has none."""
         return None
 
     def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
+        """Return the L1 loss against the true maps (batch, rows, columns), in units of 100 m/s."""
         return F.l1_loss(outputs["sos"], truth) / 100

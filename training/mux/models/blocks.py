@@ -1,7 +1,7 @@
-"""The one pass over a raw frame: each stretch of a trace becomes a few coefficients that hold its low band.
+"""The only pass over a raw frame: each block of a trace becomes a few coefficients that hold its low band.
 
-Everything downstream sees the traces through a Gaussian low-pass filter. The basis is that filter's best
-low-rank factor, so filtered samples at any instants are one small product with the coefficients.
+All later stages see the traces through a Gaussian low-pass filter. The basis is that filter's best low-rank factor, so
+one small matrix product with the coefficients gives filtered samples at any times.
 """
 
 import math
@@ -18,14 +18,16 @@ from usct_edge.training.mux.models.tuning import DEFAULT, Tuning
 
 
 class Coefficients(NamedTuple):
-    """A converter's offset of one count is as large as a deep echo, so it is measured for every trace."""
+    """A compressed frame, with each trace's DC offset. An ADC offset of one count is as large as a deep echo."""
 
     values: Tensor  # (batch, path, source, block, rank, receiver)
-    offset: Tensor  # (batch, path, source, receiver): what it adds to each block's first coefficient
-    energy: Tensor  # (batch, path, source, block, receiver), without it
+    offset: Tensor  # (batch, path, source, receiver): the DC offset's part of each block's first coefficient
+    energy: Tensor  # (batch, path, source, block, receiver), without the DC offset
 
 
 class Blocks(Tables):
+    """Splits each trace into blocks of samples, and projects each block onto a low-band basis."""
+
     def __init__(self, geometry: Geometry, tuning: Tuning = DEFAULT) -> None:
         super().__init__()
         self.geometry, self.tuning = geometry, tuning
@@ -39,13 +41,13 @@ class Blocks(Tables):
         self.rank = math.ceil(tuning.coefficients_per_period * self.block_us * geometry.pulse_mhz)
         instants_us = np.arange(-self.samples, 2 * self.samples) / geometry.rate_mhz
         basis = np.linalg.svd(self._filter(instants_us), full_matrices=False)[2][: self.rank]
-        basis *= np.sign(basis[:, :1])  # LAPACK builds differ in sign
-        # A reflection that leaves all of a constant in the first coefficient, where it is cheap to take out.
-        mirror = basis.sum(1) / np.linalg.norm(basis.sum(1)) + np.eye(self.rank)[0]
-        self._basis = basis - np.outer(mirror, mirror @ basis) * (2 / (mirror @ mirror))
+        basis *= np.sign(basis[:, :1])  # LAPACK builds differ in the signs of singular vectors.
+        # A Householder reflection puts all of the DC offset in the first coefficient, where it is cheap to remove.
+        householder = basis.sum(1) / np.linalg.norm(basis.sum(1)) + np.eye(self.rank)[0]
+        self._basis = basis - np.outer(householder, householder @ basis) * (2 / (householder @ householder))
         self.basis = self.table(self._basis)
         self.others = self.table(1 - np.eye(self.rank)[:1])
-        # Echo paths are quiet in their later half. A crossing pulse may come at any time, but has no mean of its own.
+        # Echo paths are quiet in their later half. A crossing pulse may come at any time, but its mean is zero.
         crosses = np.array([fires != listens for fires, listens in geometry.path_probes])[:, None]
         quiet = crosses | (np.arange(self.count) >= self.count // 2)
         self.to_offset = self.table((quiet / quiet.sum(1, keepdims=True))[:, None, None])
@@ -56,11 +58,14 @@ class Blocks(Tables):
         return basis, np.kron(np.eye(self.count, dtype=np.float32), basis)[:, : self.geometry.samples]
 
     def synthesis(self, instants_us: NDArray[np.float64], blocks: int) -> NDArray[np.float64]:
-        """(blocks x rank, instant): from consecutive blocks to filtered samples, timed from the first's start."""
+        """Return the matrix (blocks x rank, instant) that turns consecutive blocks into filtered samples.
+
+        `instants_us` are measured from the start of the first block.
+        """
         return np.vstack([self._basis @ self._filter(instants_us - n * self.block_us).T for n in range(blocks)])
 
     def forward(self, frames: Tensor) -> Coefficients:
-        """Takes (batch, path, source, time, receiver)."""
+        """Compress raw frames (batch, path, source, time, receiver), and measure their DC offsets and energies."""
         return self.described(self.compress(frames))
 
     def compress(self, frames: Tensor) -> Tensor:
@@ -72,9 +77,10 @@ class Blocks(Tables):
         return values.reshape(*frames.shape[:3], -1, frames.shape[-1])
 
     def described(self, traces: Tensor) -> Coefficients:
-        """Measure the offset and the energy of traces that are compressed."""
+        """Measure the DC offsets and block energies of traces that `compress` returned."""
         receivers = traces.shape[-1]
-        values, by_block = traces.reshape(-1, self.rank, receivers), (*traces.shape[:3], self.count, receivers)
+        values = traces.reshape(-1, self.rank, receivers)
+        by_block = (*traces.shape[:3], self.count, receivers)
         first = values[:, 0].reshape(by_block)
         offset = self.to_offset @ first
         energy = (self.others @ (values * values)).reshape(by_block) + (first - offset) * (first - offset)

@@ -23,6 +23,8 @@ ADDED_IN_FORMAT_2 = "unet.detail.", "unet.shallow.", "unet.diffraction.", "unet.
 
 @dataclass
 class MuxCheckpoint(Checkpoint):
+    """A MUX-USCT network of either preset, stored with its geometry and tuning."""
+
     kind = "mux"
     format_version = 2
     network: Network
@@ -40,7 +42,7 @@ class MuxCheckpoint(Checkpoint):
     def migrated(self, weights: dict[str, Tensor], format_version: int) -> dict[str, Tensor]:
         if format_version > 1:
             return weights
-        # The added layers start out adding nothing. Their hidden weights are seeded, so that an export repeats.
+        # The added layers do not change the map until trained. They are seeded, so that an export is reproducible.
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             fresh = MUX_PRESETS[self.preset](self.network.geometry, self.network.tuning).state_dict()

@@ -1,4 +1,4 @@
-"""MUX-USCT as it is deployed."""
+"""MUX-USCT as it is exported: one raw frame gives the map and the element readings."""
 
 from torch import Tensor, nn
 
@@ -11,7 +11,7 @@ from usct_edge.training.mux.models.tuning import DEFAULT, Tuning
 
 
 class DeployedMux(nn.Module):
-    """One frame (channel, time, receiver) in; the network's outputs and the element readings out, unbatched."""
+    """Wraps a network for inference on one frame, and adds the element readings if the network has no meter."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -22,6 +22,10 @@ class DeployedMux(nn.Module):
         self.eval()
 
     def forward(self, waveforms: Tensor) -> dict[str, Tensor]:
+        """Return the network's outputs and the element readings for one frame (channel, time, receiver).
+
+        Only `power` keeps its batch axis. The uncertainty is left out unless it is calibrated.
+        """
         frames = waveforms.reshape(1, *self.network.geometry.frame_shape)
         outputs = self.network(frames)
         if not self.is_calibrated:
@@ -32,5 +36,6 @@ class DeployedMux(nn.Module):
 
 
 def metering(geometry: Geometry, tuning: Tuning = DEFAULT) -> nn.Sequential:
+    """Return a module that turns raw frames (batch, path, source, time, receiver) into element `Readings`."""
     blocks = Blocks(geometry, tuning)
     return nn.Sequential(blocks, Meter(blocks))

@@ -14,18 +14,22 @@ from usct_edge.training.mux.models.layout import MM_PER_US, Layout, centres
 from usct_edge.training.mux.models.tuning import Tuning
 
 TILTS = 3
-MOST_MEMBERS = 48
+MAX_MEMBERS = 48
 INSTANTS = 24
 FREQUENCIES = 48
 
 
 class Diffraction(Tables):
-    """Each trace is timed from its own first arrival, so the image needs no knowledge of the speeds on the way."""
+    """Images the forward-scattered waves by delay-and-sum.
+
+    Each trace is timed from its own first arrival, so the image needs no estimate of the speeds along the ray.
+    """
 
     def __init__(self, picker: Picker, layout: Layout, tuning: Tuning) -> None:
         super().__init__()
         geometry = layout.geometry
-        longest_us, instants_us = tuning.longest_detour_periods / geometry.pulse_mhz, picker.instants_us.numpy()
+        longest_us = tuning.longest_detour_periods / geometry.pulse_mhz
+        instants_us = picker.instants_us.numpy()
         frequency_mhz = (np.arange(FREQUENCIES) + 0.5) / (instants_us.max() + longest_us)
         phase = 2 * np.pi * instants_us * frequency_mhz
         self.cosine, self.sine = self.table(np.cos(phase)), self.table(np.sin(phase))
@@ -34,7 +38,7 @@ class Diffraction(Tables):
         late_us = np.linspace(0, longest_us, INSTANTS)
         low = 0.5 ** ((frequency_mhz / (tuning.band_split * geometry.pulse_mhz)) ** 4)
         waves = np.exp(2j * np.pi * np.outer(frequency_mhz, late_us))[..., None] * np.stack([low, 1 - low], 1)[:, None]
-        # Sharp turns have few rays to carry them.
+        # Few rays carry wide-angle scattering, so later samples get more gain.
         waves *= np.sqrt(late_us * geometry.pulse_mhz + 0.25)[:, None] * (2 * frequency_mhz[0] * 2 * picker.step_us)
         parts = np.stack([waves, 1j * waves]).view(float).reshape(2, FREQUENCIES, INSTANTS, LAGS)
         parts = np.pad(parts, ((0, 0), (0, 0), (1, 0), (0, 0)))
@@ -43,31 +47,39 @@ class Diffraction(Tables):
 
         z = centres(geometry.depth_mm, layout.rows // 2)[:, None, None, None]
         x = centres(geometry.width_mm, layout.columns // 2)[:, None, None]
-        out, onward, rest = x - geometry.source_x_mm, layout.group_x_mm[:, None] - x, geometry.depth_mm - z
-        detour_mm = np.hypot(z, out) + np.hypot(rest, onward) - np.hypot(geometry.depth_mm, layout.offset_mm)
+        source_dx = x - geometry.source_x_mm
+        receiver_dx = layout.group_x_mm[:, None] - x
+        receiver_dz = geometry.depth_mm - z
+        detour_mm = (
+            np.hypot(z, source_dx) + np.hypot(receiver_dz, receiver_dx) - np.hypot(geometry.depth_mm, layout.offset_mm)
+        )
         instant = np.round(detour_mm / MM_PER_US / late_us[1]).astype(int)
         trace = np.arange(layout.offset_mm.size).reshape(layout.offset_mm.shape)
         rows = np.where(instant < INSTANTS, trace * (INSTANTS + 1) + instant + 1, BLANK)
-        tilt = np.arctan2(out, z) + np.arctan2(onward, rest)
-        members = in_mirrored_bands(rows, tilt, detour_mm, (TILTS, 1), MOST_MEMBERS)
+        tilt = np.arctan2(source_dx, z) + np.arctan2(receiver_dx, receiver_dz)
+        members = in_mirrored_bands(rows, tilt, detour_mm, (TILTS, 1), MAX_MEMBERS)
         self.sum = DelayAndSum(
             members, INSTANTS + 1, len(geometry.source_x_mm), np.full((len(z), 1), tuning.diffraction_gain)
         )
 
     def forward(self, wave: Tensor, pulse: Tensor, polarity: Tensor, ray_weights: Tensor, weights: Tensor) -> Tensor:
-        """Return (batch, probe, tilt, lag, row / 2, column / 2), each image from the face of the probe that fires.
+        """Return images (batch, probe, tilt, lag, row / 2, column / 2), with depth measured from the firing probe.
 
-        `wave` and `pulse` are the picker's, for the crossing paths. `polarity` and `ray_weights` are for each ray, and
-        `weights` (batch, probe, source) for each shot.
+        `wave` and `pulse` come from the picker, for the crossing paths. `polarity` and `ray_weights` are
+        (batch, probe, group, source), one value per ray. `weights` is (batch, probe, source), one per shot.
         """
-        batch, rays = len(wave), ray_weights.shape[2] * ray_weights.shape[3]
+        batch = len(wave)
+        rays = ray_weights.shape[2] * ray_weights.shape[3]
         wave, pulse = wave.reshape(-1, len(self.cosine)), pulse.reshape(-1, len(self.cosine))
-        a, b, c, d = wave @ self.cosine, wave @ self.sine, pulse @ self.cosine, pulse @ self.sine
-        # The spectrum of the wave's correlation with its arrival's mark, which moves that arrival to time zero.
-        aligned = torch.cat([a * c + b * d, a * d - b * c], 1).reshape(batch, 2 * rays, -1)
+        wave_cos, wave_sin = wave @ self.cosine, wave @ self.sine
+        pulse_cos, pulse_sin = pulse @ self.cosine, pulse @ self.sine
+        # This is the cross-spectrum of the wave and its arrival marker, which moves the arrival to time zero.
+        aligned = torch.cat(
+            [wave_cos * pulse_cos + wave_sin * pulse_sin, wave_cos * pulse_sin - wave_sin * pulse_cos], 1
+        ).reshape(batch, 2 * rays, -1)
         ray_weights = ray_weights.reshape(batch, -1, 1)
         aligned = aligned * polarity.reshape(batch, -1, 1)
-        # What all the rays share is the pulse itself.
+        # The mean over all rays is the unscattered pulse, so it is subtracted.
         shared = (ray_weights / (ray_weights.sum(1, keepdim=True) + 1e-3)).transpose(1, 2) @ aligned
         scattered = ((aligned - shared) * ray_weights).reshape(batch, 2, rays, -1).transpose(1, 2)
         table = scattered.reshape(-1, len(self.synthesis)) @ self.synthesis

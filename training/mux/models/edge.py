@@ -3,7 +3,7 @@
     frame -> low-band blocks -> element readings -> attention over transmitters
           -> migrated echoes, forward scattering and back-projected first arrivals -> U-Net -> map and uncertainty
 
-Frames go in raw, at any overall gain. Scaling, filtering or muting them first spoils the map.
+Frames go in raw, at any overall gain. Scaling, filtering or muting them first degrades the map.
 """
 
 import math
@@ -27,11 +27,11 @@ from usct_edge.training.mux.models.uncertainty import Uncertainty
 from usct_edge.training.mux.models.unet import RAY_CHANNELS, SURFACE_CHANNELS, Inputs, UNet
 
 TRACE_FEATURES = 12
-NEAR_SHARE, NEAR_WEIGHT = 1 / 3, 2.0  # The prostate lies in this share of the depth, where errors count more.
+NEAR_SHARE, NEAR_WEIGHT = 1 / 3, 2.0  # The prostate lies in this fraction of the depth, where errors count more.
 
 
 class TransmitterAttention(nn.Module):
-    """The MUX: a learned query picks, on each path, among the transmitters that are alive."""
+    """The MUX stage: a learned query weights the live transmitters of each path."""
 
     def __init__(self, width: int = 16) -> None:
         super().__init__()
@@ -39,12 +39,17 @@ class TransmitterAttention(nn.Module):
         self.query = nn.Parameter(torch.randn(width))
 
     def forward(self, statistics: Tensor, live: Tensor) -> Tensor:
-        """(batch, path, source, 4) and a (batch, path, source) mask -> weights that sum to 1 over sources."""
+        """Return weights (batch, path, source) that sum to 1 over sources.
+
+        `statistics` is (batch, path, source, 4), and `live` is a (batch, path, source) mask of ones and zeros.
+        """
         scores = self.keys(statistics) @ self.query / math.sqrt(len(self.query))
         return torch.softmax(scores + (live - 1) * 100, 2)
 
 
 class EdgeMux(Network):
+    """The `edge` preset: fixed imaging stages that are built from the geometry, followed by a U-Net."""
+
     learning_rate = 3e-3
     trains_with_faults = True
     orthogonal_updates = True
@@ -59,7 +64,10 @@ class EdgeMux(Network):
         self.diffraction = Diffraction(self.picker, layout, tuning)
         self.projector = BackProjector(layout)
         self.attention = TransmitterAttention()
-        self.surface_features, self.ray_features = _along_receivers(SURFACE_CHANNELS), _along_receivers(RAY_CHANNELS)
+        self.surface_features, self.ray_features = (
+            _receiver_convolutions(SURFACE_CHANNELS),
+            _receiver_convolutions(RAY_CHANNELS),
+        )
         self.unet = UNet(layout)
 
         # Inside the model, paths are ordered as the two probes' echoes, then their transmissions.
@@ -68,10 +76,12 @@ class EdgeMux(Network):
         self.listeners = self.table(geometry.listens, torch.int64)
         self.constant = self.table(np.tile(np.eye(self.blocks.rank)[:1], self.blocks.count))
         self.pooling = self.table(layout.pooling)
-        apart = abs(layout.offset_mm) / geometry.wavelength_mm
-        self.trust = self.table(apart / (apart**2 + 16) + 1e-3)
+        offset_wavelengths = abs(layout.offset_mm) / geometry.wavelength_mm
+        self.trust = self.table(offset_wavelengths / (offset_wavelengths**2 + 16) + 1e-3)
         self.offsets = self.table(layout.offset_mm / geometry.width_mm)
-        self.per_distance = self.table(np.stack([15 / (apart + 3)] * 2 + [np.full_like(apart, 0.4)] * 2)[..., None])
+        self.per_distance = self.table(
+            np.stack([15 / (offset_wavelengths + 3)] * 2 + [np.full_like(offset_wavelengths, 0.4)] * 2)[..., None]
+        )
         self.crosses = self.table(np.array([[0.0], [0.0], [1.0], [1.0]]))
         emphasis = np.where(centres(1, 2 * layout.rows) < NEAR_SHARE, NEAR_WEIGHT, 1.0)[:, None]
         self.emphasis = self.table(emphasis / emphasis.mean())
@@ -81,23 +91,28 @@ class EdgeMux(Network):
         return self.unet.uncertainty
 
     def forward(self, frames: Tensor | Features) -> dict[str, Tensor]:
-        """Takes raw frames, or the features that `prepare` made of them."""
+        """Return the outputs for raw frames (batch, path, source, time, receiver), or for features from `prepare`.
+
+        In eval mode they are `sos` and `uncertainty_m_s`, both (batch, rows, columns) in m/s, and `routing`. In
+        training they are the U-Net's heads. Raw frames also give `attention` (batch, path, source) and the element
+        readings.
+        """
         if isinstance(frames, Features):
             return self._predict(frames)
-        # Echoes lie 90 dB under the direct wave, so everything ahead of the U-Net stays in single precision.
+        # Echoes lie 90 dB below the direct wave, so everything before the U-Net stays in FP32.
         with torch.autocast(frames.device.type, enabled=False):
             features, readings = self.prepare(self.blocks(frames))
         attention = features.weights.index_select(1, self.reorder) / features.weights.shape[2]
         return {**self._predict(features), "attention": attention, **readings._asdict()}
 
     def prepare(self, coefficients: Coefficients) -> tuple[Features, Readings]:
-        """Run the stages that have no weights to learn but the attention's."""
+        """Run the fixed stages and the attention on compressed frames. Return the features and the element readings."""
         readings = self.meter(coefficients)
         traces, coverage = self._pool(coefficients, readings)
         attention, quality = self._attend(readings)
         weights = attention * attention.shape[2]
         delays, log_energy, skew, wave, pulse = self.picker(traces)
-        # Each shot is scaled by its own direct wave, which takes out coupling loss, gain and polarity exactly.
+        # Each shot is scaled by its own direct wave, which cancels coupling loss, gain and polarity exactly.
         log_gain = weighted_mean(log_energy[:, :2], self.trust * (coverage[:, :2] + 1e-6), 2)[:, :, None]
         polarity = skew[:, :2].sum(2, keepdim=True).sign()
         scale = weights[:, :2, None] * torch.exp(-0.5 * log_gain) * polarity
@@ -110,11 +125,11 @@ class EdgeMux(Network):
     def _predict(self, features: Features) -> dict[str, Tensor]:
         echoes, shallow, diffraction, delays, log_energy, coverage, quality, weights = features
         with torch.autocast(weights.device.type, enabled=False):
-            described = self._describe(delays, log_energy, coverage, quality)
+            arrival_features = self._arrival_features(delays, log_energy, coverage, quality)
             ray_weights = weights[:, :, None] * coverage
-            rays = self.projector(_per_shot(self.ray_features, described[:, 2:]), ray_weights[:, 2:])
-            near = (ray_weights[:, :2] * self.trust + 1e-6)[..., None]
-            surface = weighted_mean(_per_shot(self.surface_features, described[:, :2]), near, 3)
+            rays = self.projector(_per_shot(self.ray_features, arrival_features[:, 2:]), ray_weights[:, 2:])
+            surface_weights = (ray_weights[:, :2] * self.trust + 1e-6)[..., None]
+            surface = weighted_mean(_per_shot(self.surface_features, arrival_features[:, :2]), surface_weights, 3)
             noise = (weights * quality).mean(2)[:, :2]
             fold = self.migration.deep.coverage(weights[:, :2]).flatten(0, 1)
         echoes, shallow = (images.flatten(2, 3).flatten(0, 1) for images in (echoes, shallow))
@@ -126,25 +141,29 @@ class EdgeMux(Network):
         return outputs
 
     def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
-        """The heads are compared with the truth on their own grid, which has a quarter of the pixels."""
-        is_bone, soft_truth = (truth >= SOFT_TISSUE_BELOW_M_S).float(), truth.clamp(max=SOFT_TISSUE_BELOW_M_S)
+        """Return the weighted sum of the heads' losses against the true maps (batch, rows, columns) in m/s.
+
+        The truth is resampled to the heads' grid, which has a quarter of the pixels.
+        """
+        is_bone = (truth >= SOFT_TISSUE_BELOW_M_S).float()
+        soft_truth = truth.clamp(max=SOFT_TISSUE_BELOW_M_S)
         bone, soft_truth, truth = (_resampled(values, outputs["soft"]) for values in (is_bone, soft_truth, truth))
         error = (outputs["soft"] - soft_truth).abs() * (bone == 0)
         error = error + 0.05 * (outputs["bone"] - truth).abs() * (bone == 1)
         coarse = F.l1_loss(outputs["coarse"], F.avg_pool2d(soft_truth, 4))
         outline = F.binary_cross_entropy_with_logits(outputs["bone_logit"], bone)
-        spread = self.uncertainty.loss(outputs["log_uncertainty"], outputs["sos"] - truth)
-        return ((error * self.emphasis).mean() + 0.3 * coarse) / 100 + outline + 0.1 * spread.mean()
+        uncertainty_loss = self.uncertainty.loss(outputs["log_uncertainty"], outputs["sos"] - truth)
+        return ((error * self.emphasis).mean() + 0.3 * coarse) / 100 + outline + 0.1 * uncertainty_loss.mean()
 
     def _pool(self, coefficients: Coefficients, readings: Readings) -> tuple[Tensor, Tensor]:
         """Pool live receivers into (batch, 4, group, source, block, rank), with coverage (batch, 4, group, 1)."""
         live = self.pooling * readings.live_receivers[:, :, None]
         coverage = live.sum(3, keepdim=True)
-        makeup = torch.exp(
+        makeup_gain = torch.exp(
             (-readings.receiver_level_db - self.tuning.level_scatter_db).clamp(0, 20) * (math.log(10) / 20)
         )
-        makeup = makeup * torch.rsqrt(readings.power.clamp(min=1e-36))[:, None, None]
-        pooling = (live * makeup[:, :, None] / (coverage + 1e-3)).index_select(1, self.listeners)
+        makeup_gain = makeup_gain * torch.rsqrt(readings.power.clamp(min=1e-36))[:, None, None]
+        pooling = (live * makeup_gain[:, :, None] / (coverage + 1e-3)).index_select(1, self.listeners)
         traces = (pooling @ coefficients.values.flatten(2, 4).transpose(2, 3)).unflatten(
             3, coefficients.values.shape[2:5]
         )
@@ -153,7 +172,7 @@ class EdgeMux(Network):
         return traces, coverage.index_select(1, self.listeners[self.order])
 
     def _attend(self, readings: Readings) -> tuple[Tensor, Tensor]:
-        """Attention, and how clear each shot is, from about -1 to 1: both (batch, 4, source)."""
+        """Return the attention, and each shot's SNR scaled to about -1 to 1. Both are (batch, 4, source)."""
         live = readings.live_transmitters.repeat(1, 2, 1)
         # Above 50 dB a reading reflects the anatomy's own echoes more than any noise.
         element = readings.transmitter_snr_db.clamp(10, 50).repeat(1, 2, 1) / 20 - 1.5
@@ -162,8 +181,8 @@ class EdgeMux(Network):
         statistics = torch.stack([element, shot, behind_best, self.crosses.expand_as(shot)], 3)
         return self.attention(statistics, live), shot
 
-    def _describe(self, delays: Tensor, log_energy: Tensor, coverage: Tensor, quality: Tensor) -> Tensor:
-        """(batch, 4, group, source, TRACE_FEATURES), blank where no receiver is alive."""
+    def _arrival_features(self, delays: Tensor, log_energy: Tensor, coverage: Tensor, quality: Tensor) -> Tensor:
+        """Return arrival features (batch, 4, group, source, TRACE_FEATURES), which are 0 where no receiver is live."""
         main = delays[..., 1:2]
         strength = (log_energy[..., None] / 2).clamp(-4, 2)
         values = torch.cat([main, strength], 4)
@@ -180,11 +199,11 @@ def _resampled(maps: Tensor, like: Tensor) -> Tensor:
     """Sample (batch, rows, columns) maps at the centres of another grid's cells, over the same extent."""
     z, x = ((torch.arange(size, device=maps.device) + 0.5) * (2 / size) - 1 for size in like.shape[1:])
     grid = torch.stack(torch.meshgrid(x, z, indexing="xy"), 2)
-    # The batch stands in for the channels, so that the grid's weights are worked out once.
+    # The batch is passed as channels, so that the interpolation weights are computed only once.
     return F.grid_sample(maps[None], grid[None], align_corners=True)[0]
 
 
-def _along_receivers(outputs: int, width: int = 32) -> nn.Sequential:
+def _receiver_convolutions(outputs: int, width: int = 32) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(TRACE_FEATURES, width, (5, 1), padding=(2, 0)),
         nn.ReLU(),

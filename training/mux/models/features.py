@@ -1,4 +1,4 @@
-"""All that the `edge` model's fixed stages pass on to its learned ones."""
+"""The features that the `edge` model's fixed stages pass to its learned stages."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,19 @@ from usct_edge.training.mux.models.migration import DIPS, SHALLOW_DIPS
 
 
 class Features(NamedTuple):
-    """Images are (batch, probe, band, lag, row, column), from each probe's face. Paths are ordered echoes first."""
+    """The inputs of the learned stages.
+
+    The first three are images (batch, probe, band, lag, row, column), with depth measured from each probe's face. In
+    the others, the echo paths come first.
+    """
 
     echoes: Tensor
     shallow: Tensor
     diffraction: Tensor
     delays: Tensor  # (batch, path, group, source, pick), in periods
-    log_energy: Tensor  # (batch, path, group, source), against each shot's direct wave
-    coverage: Tensor  # (batch, path, group, 1): the share of each group's receivers that are alive
-    quality: Tensor  # (batch, path, source): how clear each shot is, from about -1 to 1
+    log_energy: Tensor  # (batch, path, group, source), relative to each shot's direct wave
+    coverage: Tensor  # (batch, path, group, 1): the fraction of each group's receivers that are live
+    quality: Tensor  # (batch, path, source): each shot's SNR, scaled to about -1 to 1
     weights: Tensor  # (batch, path, source): the attention, scaled to a mean of 1
 
     def mirrored(self) -> "Features":

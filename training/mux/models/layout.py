@@ -12,16 +12,17 @@ SHALLOW_CELLS = 16
 
 
 def interpolation(wanted: NDArray[np.float64], known: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(known, wanted): linear weights, which hold the end values beyond the ends."""
+    """Return linear interpolation weights, (known, wanted). Points beyond the ends take the end values."""
     return np.stack([np.interp(wanted, known, unit) for unit in np.eye(len(known))])
 
 
 def centres(extent_mm: float, cells: int) -> NDArray[np.float64]:
+    """Return the centres of `cells` equal cells that span 0 to `extent_mm`."""
     return (np.arange(cells) + 0.5) * extent_mm / cells
 
 
 class Layout:
-    """Cells about a wavelength wide, and receivers pooled into groups a little further apart."""
+    """The image grid, with cells about a wavelength wide, and the receiver groups, with a slightly larger pitch."""
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry

@@ -1,7 +1,7 @@
 """Signal statistics of every element, measured inside the graph so that the frame is read only once.
 
 Elements are judged by the direct wave along their own probe. It never crosses the body, so a bone's
-shadow cannot pass for a broken element.
+shadow cannot be mistaken for a broken element.
 """
 
 import math
@@ -15,86 +15,96 @@ from usct_edge.runtime.models.mux.limits import DEAD_DB, NOISY_DB
 from usct_edge.training.mux.models.base import Tables
 from usct_edge.training.mux.models.blocks import Blocks, Coefficients
 
-NOISE_WINDOWS = 5  # The quietest fifth of a trace gives its noise.
-SILENCE = 1e-7  # of the frame's mean energy; it bounds every ratio
+NOISE_WINDOWS = 5  # The quietest fifth of a trace gives its noise floor.
+SILENCE = 1e-7  # an energy floor that bounds every ratio, as a fraction of the frame's mean energy
 
 
 class Readings(NamedTuple):
+    """The levels, SNRs and arrival times from which the health of each element is judged."""
+
     power: Tensor  # (batch,): mean block energy, which is not finite if any sample is not
     transmitter_level_db: Tensor  # (batch, probe, source)
     transmitter_snr_db: Tensor
     receiver_level_db: Tensor  # (batch, probe, receiver)
     receiver_snr_db: Tensor
     shot_snr_db: Tensor  # (batch, path, source)
-    crossing_db: Tensor  # (batch, probe, source): the wave at the other probe, against one through free space
+    crossing_db: Tensor  # (batch, probe, source): the wave at the other probe, relative to free-space propagation
     arrival_us: Tensor  # (batch, path, source, receiver): the strongest arrival, to within a block
 
     @property
     def live_transmitters(self) -> Tensor:
+        """A mask (batch, probe, source) that is 1 where a transmitter is neither noisy nor dead, and 0 elsewhere."""
         return ((self.transmitter_snr_db >= NOISY_DB) & (self.transmitter_level_db >= DEAD_DB)).float()
 
     @property
     def live_receivers(self) -> Tensor:
+        """A mask (batch, probe, receiver) that is 1 where a receiver is neither noisy nor dead, and 0 elsewhere."""
         return ((self.receiver_snr_db >= NOISY_DB) & (self.receiver_level_db >= DEAD_DB)).float()
 
 
 def decibels(energy: Tensor) -> Tensor:
+    """Convert an energy or a power ratio to dB."""
     return torch.log(energy) * (10 / math.log(10))
 
 
 def weighted_mean(values: Tensor, weights: Tensor, dim: int) -> Tensor:
+    """Return the weighted mean along `dim`. The weights need not sum to 1."""
     return (values * weights).sum(dim) / weights.sum(dim)
 
 
 def _near_best(values: Tensor) -> Tensor:
-    """The value that an eighth of the last axis reaches: it ignores a majority of failed partners."""
+    """Return the lowest value in the top eighth of the last axis, so that most partner elements may have failed."""
     count = max(1, values.shape[-1] // 8)
     return values.topk(count).values[..., count - 1]
 
 
 def _best_level(level_db: Tensor, clear: Tensor) -> Tensor:
-    """The level that the best quarter of the last axis reaches, or that all reach if fewer are clear of noise."""
+    """Return the lowest level in the top quarter of the last axis, counting only `clear` elements; 0 if none is."""
     best = torch.where(clear, level_db, -1000.0).topk(max(1, level_db.shape[-1] // 4)).values
     least = torch.where(best > -1000, best, 1000.0).amin(-1, keepdim=True)
     return torch.where(least < 1000, least, 0.0)
 
 
 class Meter(Tables):
+    """Measures each element's level and SNR from the block energies of a frame."""
+
     def __init__(self, blocks: Blocks) -> None:
         super().__init__()
         geometry = blocks.geometry
-        apart = abs(geometry.offset_mm) / geometry.wavelength_mm
-        # Energy falls as 1 / distance. Readings refer to ten wavelengths, and trust near neighbours most.
-        self.spreading = self.table((apart + 0.1) / 10)
-        self.trust = self.table((apart + 0.1) / (apart**2 + 16))
+        offset_wavelengths = abs(geometry.offset_mm) / geometry.wavelength_mm
+        # Energy falls as 1 / distance. Readings are normalised to ten wavelengths, and near pairs weigh most.
+        self.spreading = self.table((offset_wavelengths + 0.1) / 10)
+        self.trust = self.table((offset_wavelengths + 0.1) / (offset_wavelengths**2 + 16))
         self.echo_paths = self.table(geometry.echo_paths, torch.int64)
         self.through_paths = self.table(geometry.through_paths, torch.int64)
         self.spreading_across = self.table(geometry.distance_mm[geometry.through_paths] / geometry.wavelength_mm / 10)
         pairs = np.eye(blocks.count)[:-1] + np.eye(blocks.count)[1:]
         filled = np.eye(blocks.count)[: geometry.samples // blocks.samples]
         windows = [2 * part.mean(0) for part in np.array_split(filled, min(NOISE_WINDOWS, len(filled)))]
-        self.pairs, self.windows = self.table(pairs), self.table(np.array(windows))
+        self.pairs = self.table(pairs)
+        self.windows = self.table(np.array(windows))
         self.centres_us = self.table((np.arange(blocks.count)[None] + 0.5) * blocks.block_us)
 
     def forward(self, coefficients: Coefficients) -> Readings:
+        """Return the readings for a batch of compressed frames."""
         batch, paths, sources, blocks, receivers = coefficients.energy.shape
         energy = coefficients.energy.flatten(1)
         power = energy.mean(1)
-        # A floor, not an added constant: the exporter takes adding less than 1e-8 for adding 0, and drops it.
+        # The power is clamped because the exporter treats an added constant below 1e-8 as 0, and drops it.
         energy = (energy / power[:, None].clamp(min=1e-36) + SILENCE).reshape(-1, blocks, receivers)
-        traces = batch, paths, sources, receivers
-        peak = (self.pairs @ energy).amax(1).reshape(traces)
-        noise = (self.windows @ energy).amin(1).reshape(traces)
+        trace_shape = batch, paths, sources, receivers
+        peak = (self.pairs @ energy).amax(1).reshape(trace_shape)
+        noise = (self.windows @ energy).amin(1).reshape(trace_shape)
         sharpened = energy * energy
-        arrival_us = ((self.centres_us @ sharpened)[:, 0] / sharpened.sum(1)).reshape(traces)
-        # Noise alone puts its loudest pair of blocks at about twice its quietest window.
+        arrival_us = ((self.centres_us @ sharpened)[:, 0] / sharpened.sum(1)).reshape(trace_shape)
+        # In pure noise, the strongest pair of blocks has about twice the energy of the quietest window.
         snr = (peak / noise - 2).clamp(min=0.1)
 
         direct_snr = snr.index_select(1, self.echo_paths) * self.spreading
         transmitter_snr_db, receiver_snr_db = decibels(_near_best(direct_snr)), decibels(direct_snr.amax(2))
         clear_transmitters, clear_receivers = transmitter_snr_db >= NOISY_DB, receiver_snr_db >= NOISY_DB
 
-        # Each trace's level is its transmitter's plus its receiver's: fit both, through clear partners.
+        # A trace's level in dB is its transmitter's plus its receiver's. Both are fitted, ignoring noisy partners.
         level = decibels(peak.index_select(1, self.echo_paths) * self.spreading)
         by_receivers = self.trust * (clear_receivers[:, :, None].float() + 1e-6)
         by_transmitters = self.trust * (clear_transmitters[..., None].float() + 1e-6)

@@ -19,7 +19,10 @@ UPSAMPLING = 256, 128, 64, 32  # channels after each doubling
 
 
 def attend(queries: Tensor, keys: Tensor, prior: Tensor | None = None) -> Tensor:
-    """(..., query, d) and (..., key, d) -> weights (..., query, key)."""
+    """Return attention weights (..., query, key) for queries (..., query, d) and keys (..., key, d).
+
+    `prior` is added to the scores before the softmax.
+    """
     scores = queries @ keys.transpose(-1, -2) / math.sqrt(keys.shape[-1])
     return torch.softmax(scores if prior is None else scores + prior, -1)
 
@@ -33,7 +36,7 @@ def _feed_forward() -> nn.Sequential:
 
 
 class Attention(nn.Module):
-    """Key and value projections for queries that are learned."""
+    """The key and value projections of an attention layer whose queries are learned parameters."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,20 +44,24 @@ class Attention(nn.Module):
 
 
 class SelfAttention(nn.Module):
+    """A pre-norm transformer layer: multi-head self-attention, then a feed-forward network."""
+
     def __init__(self, heads: int = 8) -> None:
         super().__init__()
         self.heads = heads
         self.project = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
-        self.merge, self.feed_forward = nn.Linear(WIDTH, WIDTH), _feed_forward()
+        self.merge = nn.Linear(WIDTH, WIDTH)
+        self.feed_forward = _feed_forward()
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Return the updated tokens. The input and the output are both (batch, token, d)."""
         queries, keys, values = self.project(tokens).unflatten(2, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
         tokens = tokens + self.merge((attend(queries, keys) @ values).transpose(1, 2).flatten(2))
         return tokens + self.feed_forward(tokens)
 
 
 class PaperMux(Network):
-    """Besides `sos`, gives `attention` (batch, path, source) and `routing` (batch, path, region, row, column)."""
+    """The `paper` preset: a convolutional stem, attention over transducers, time and paths, and a decoder."""
 
     def __init__(self, geometry: Geometry, tuning: Tuning = DEFAULT) -> None:
         super().__init__(geometry, tuning)
@@ -69,19 +76,20 @@ class PaperMux(Network):
             Residual(256),
         )
         self.to_steps = nn.Sequential(nn.Linear(256 * columns, WIDTH), nn.LayerNorm(WIDTH))
-        self.source_position, self.time_position = (
-            _embedding(geometry.frame_shape[1], 1, scale=0.1),
-            _embedding(steps, scale=0.1),
-        )
-        self.transducer_query, self.transducers = _embedding(1), Attention()
-        self.region_queries, self.regions = _embedding(REGIONS), Attention()
+        self.source_position = _embedding(geometry.frame_shape[1], 1, scale=0.1)
+        self.time_position = _embedding(steps, scale=0.1)
+        self.transducer_query = _embedding(1)
+        self.transducers = Attention()
+        self.region_queries = _embedding(REGIONS)
+        self.regions = Attention()
         # Each region starts on its own stretch of the record.
         apart = torch.linspace(0, REGIONS - 1, steps) - torch.arange(REGIONS)[:, None]
         self.region_prior = nn.Parameter(-2 * apart**2)
         self.token_norm = nn.BatchNorm1d(paths * REGIONS * WIDTH)
         self.token_position = _embedding(paths, REGIONS)
         self.across_paths = nn.Sequential(SelfAttention(), nn.LayerNorm(WIDTH))
-        self.pixel_queries, self.pixels = _embedding(math.prod(self.grid), scale=2.0), Attention()
+        self.pixel_queries = _embedding(math.prod(self.grid), scale=2.0)
+        self.pixels = Attention()
         self.pixel_position = _embedding(math.prod(self.grid), scale=0.05)
         self.feed_forward = _feed_forward()
         self.refine = nn.Sequential(*(Residual(WIDTH) for _ in range(3)))
@@ -95,16 +103,22 @@ class PaperMux(Network):
         return self.spread
 
     def loss(self, outputs: dict[str, Tensor], truth: Tensor) -> Tensor:
-        spread = self.spread.loss(outputs["log_uncertainty"], outputs["sos"] - truth)
-        return super().loss(outputs, truth) + 0.1 * spread.mean()
+        """Return the L1 loss of the map plus a tenth of the uncertainty head's loss."""
+        uncertainty_loss = self.spread.loss(outputs["log_uncertainty"], outputs["sos"] - truth)
+        return super().loss(outputs, truth) + 0.1 * uncertainty_loss.mean()
 
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
-        frames = frames - frames.mean(3, keepdim=True)  # converters' offsets
+        """Return the outputs for raw frames (batch, path, source, time, receiver).
+
+        They are `sos` (batch, rows, columns) in m/s, `attention` (batch, path, source), `routing`
+        (batch, path, region, row, column), and `uncertainty_m_s`, which in training is replaced by `log_uncertainty`.
+        """
+        frames = frames - frames.mean(3, keepdim=True)  # This removes the ADC offsets.
         flat = frames.flatten(1)
-        frames = frames * (flat.amax(1) + flat.amin(1)).sign().reshape(-1, 1, 1, 1, 1)  # The pulse peaks upwards.
+        frames = frames * (flat.amax(1) + flat.amin(1)).sign().reshape(-1, 1, 1, 1, 1)  # The peak becomes positive.
         magnitude = frames.abs()
         shot_level = magnitude.mean((3, 4))
-        # Each path is scaled on its own, then compressed as OpenPros's baselines do, so that echoes register.
+        # Each path is scaled on its own, then compressed as OpenPros's baselines do, so that weak echoes count.
         scale = 100 / shot_level.mean(2).clamp(min=1e-30)
         shots = (torch.log1p(magnitude * scale[..., None, None, None]) * frames.sign()).flatten(0, 2)[:, None]
         steps = self.to_steps(self.stem(shots).transpose(1, 2).flatten(2)).unflatten(0, frames.shape[:3])
@@ -124,11 +138,11 @@ class PaperMux(Network):
             image = stage(F.interpolate(image, scale_factor=2.0))
         with torch.autocast(frames.device.type, enabled=False):
             sos = TISSUE_M_S + 200 * self.head(image.float())[:, 0, : self.geometry.rows, : self.geometry.columns]
-        # The paper has no such head, so it is kept from shaping the network.
-        spread = self.spread(image.detach())[:, 0, : self.geometry.rows, : self.geometry.columns]
-        maps = {"sos": sos, "log_uncertainty": spread}
+        # The paper has no uncertainty head, so its gradient is kept out of the rest of the network.
+        log_uncertainty = self.spread(image.detach())[:, 0, : self.geometry.rows, : self.geometry.columns]
+        maps = {"sos": sos, "log_uncertainty": log_uncertainty}
         if not self.training:
-            maps = {"sos": sos.clamp(SLOWEST_M_S, FASTEST_M_S), "uncertainty_m_s": self.spread.in_m_s(spread)}
+            maps = {"sos": sos.clamp(SLOWEST_M_S, FASTEST_M_S), "uncertainty_m_s": self.spread.in_m_s(log_uncertainty)}
         return {
             **maps,
             "attention": attention,
@@ -136,10 +150,13 @@ class PaperMux(Network):
         }
 
     def select(self, steps: Tensor, silent: Tensor) -> Tensor:
-        """Equation 1. A shot of exact zeros, which is how the runtime removes a failed element, gets no weight."""
+        """Return the transducer attention (batch, path, source) for steps (batch, path, source, step, d): equation 1.
+
+        A `silent` shot gets no weight. It is all zeros, which is how the runtime removes a failed element.
+        """
         scores = self.transducers.key(steps.mean(3)) @ self.transducer_query[0] / math.sqrt(WIDTH)
         return torch.softmax(scores - 100 * silent.float(), 2)
 
     def route(self, tokens: Tensor) -> Tensor:
-        """Equation 2."""
+        """Return each pixel's attention (batch, pixel, token) over the tokens (batch, token, d): equation 2."""
         return attend(self.pixel_queries, self.pixels.key(tokens))

@@ -1,4 +1,4 @@
-"""The head that says how far each pixel of a map may be from the truth."""
+"""The head that estimates how far each pixel of a map may be from the truth."""
 
 import torch
 from torch import Tensor, nn
@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from usct_edge.runtime.models.mux.uncertainty import COVERAGE
 
 USUAL_M_S = 20.0
-LEAST_M_S, MOST_M_S = 1.0, 2300.0
+MIN_M_S, MAX_M_S = 1.0, 2300.0
 
 
 class Uncertainty(nn.Module):
-    """It learns the COVERAGE quantile of the error while the map is trained. Held-out frames then set its `factor`."""
+    """Learns the COVERAGE quantile of the map's error in training. Held-out frames then calibrate its `factor`."""
 
     def __init__(self, channels: int, outputs: int = 1, width: int = 32) -> None:
         super().__init__()
@@ -18,14 +18,18 @@ class Uncertainty(nn.Module):
         self.factor = nn.Buffer(torch.zeros(()))  # 0 until it is fitted
 
     def forward(self, features: Tensor) -> Tensor:
-        """Return the natural logarithm of the uncertainty, in units of USUAL_M_S."""
+        """Return log(uncertainty / USUAL_M_S), (batch, outputs, row, column), from (batch, channels, row, column)."""
         return self.layers(features).float()
 
     def in_m_s(self, logarithm: Tensor) -> Tensor:
-        return (logarithm.clamp(-20, 20).exp() * (USUAL_M_S * self.factor)).clamp(LEAST_M_S, MOST_M_S)
+        """Convert the output of `forward` to a calibrated uncertainty in m/s."""
+        return (logarithm.clamp(-20, 20).exp() * (USUAL_M_S * self.factor)).clamp(MIN_M_S, MAX_M_S)
 
     @staticmethod
     def loss(logarithm: Tensor, error_m_s: Tensor) -> Tensor:
-        """Return each pixel's pinball loss. Logarithms keep the quantile, and let sure pixels count as much."""
-        excess = (error_m_s.detach().abs().clamp(min=LEAST_M_S / 2) / USUAL_M_S).log() - logarithm
+        """Return each pixel's pinball loss on the logarithm of its error.
+
+        The logarithm preserves the quantile, and gives pixels with small errors as much weight as the others.
+        """
+        excess = (error_m_s.detach().abs().clamp(min=MIN_M_S / 2) / USUAL_M_S).log() - logarithm
         return COVERAGE * excess + (-excess).relu()

@@ -1,4 +1,4 @@
-"""The `edge` model's image network: from migrated echoes and back-projected arrivals to a map."""
+"""The `edge` model's U-Net, which turns migrated echoes and back-projected arrivals into a map."""
 
 from typing import NamedTuple
 
@@ -16,17 +16,17 @@ from usct_edge.training.mux.models.migration import BANDS, SHALLOW_BANDS
 from usct_edge.training.mux.models.uncertainty import Uncertainty
 from usct_edge.training.shared.layers import Residual, convolution
 
-WIDTHS = 32, 48, 80, 112  # multiples of 16, which CPU and GPU kernels both block by
+WIDTHS = 32, 48, 80, 112  # multiples of 16, the channel block size of CPU and GPU kernels
 SURFACE_CHANNELS = WIDTHS[0]
 RAY_CHANNELS = 15
-# The slope and the curvature of an echo within its cell. They stay clear of the direct wave's slow tail, which
-# saturates the echoes themselves near the probe, and they reach higher frequencies, which settles an echo's sign.
+# These filters give an echo's slope and curvature within its cell. They reject the direct wave's slow tail, which
+# saturates the echoes near the probe. They also pass higher frequencies, which determine an echo's sign.
 DETAIL = (-1.5, -0.5, 0.5, 1.5), (3.0, -3.0, -3.0, 3.0)
 SHALLOW_DETAIL = (0.25, 0.25, 0.25, 0.25), (-0.75, -0.25, 0.25, 0.75), (1.0, -1.0, -1.0, 1.0), (-1.5, 4.5, -4.5, 1.5)
 
 
 class Inputs(NamedTuple):
-    """The first three are (batch x probe, channel, row, column), from each probe's face."""
+    """The U-Net's inputs. The first three are (batch x probe, channel, row, column), with depth from each probe."""
 
     echoes: Tensor
     fold: Tensor  # the coverage of each band of echoes
@@ -38,26 +38,26 @@ class Inputs(NamedTuple):
 
 
 def _unfold_pixels(x: Tensor) -> Tensor:
-    """`pixel_shuffle` by 2, as two moves of one axis each: three times as fast in ONNX Runtime."""
+    """Apply `pixel_shuffle` by 2 as two transposes, which is three times as fast in ONNX Runtime."""
     batch, channels, rows, columns = x.shape
     x = x.reshape(-1, 2, rows * columns).transpose(1, 2).reshape(-1, 2, rows, 2 * columns).transpose(1, 2)
     return x.reshape(batch, channels // 4, 2 * rows, 2 * columns)
 
 
-def _mixed(matrix: Tensor, images: Tensor) -> Tensor:
+def _mix_channels(matrix: Tensor, images: Tensor) -> Tensor:
     """Apply a fixed (output, input) matrix to the channels."""
     return (matrix @ images.flatten(2)).unflatten(2, images.shape[2:])
 
 
-def _silent_convolution(inputs: int, outputs: int) -> nn.Conv2d:
-    """Return a layer that adds nothing until it is trained, so that older weights keep their meaning."""
+def _zero_convolution(inputs: int, outputs: int) -> nn.Conv2d:
+    """Return a zero-initialised convolution. It adds nothing until trained, so checkpoints without it stay valid."""
     layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
     nn.init.zeros_(layer.weight)
     return layer
 
 
 class Up(nn.Module):
-    """Joins a coarser level to a finer one. Each column also sees its own mean, as a transmitted wave does."""
+    """A decoder stage with a skip connection. Each column also gets its own mean, as a transmitted wave measures it."""
 
     def __init__(self, coarse: int, fine: int) -> None:
         super().__init__()
@@ -65,11 +65,14 @@ class Up(nn.Module):
         self.block = Residual(fine)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        """Upsample `coarse` by 2 and merge it into `fine`. Both are (batch, channel, row, column)."""
         coarse = self.narrow(coarse) + self.column(coarse.mean(2, keepdim=True))
         return self.block(fine + F.interpolate(coarse, scale_factor=2.0)[:, :, : fine.shape[2], : fine.shape[3]])
 
 
 class UNet(Tables):
+    """Merges both probes' images and the ray features, and predicts soft tissue, bone and the uncertainty."""
+
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         geometry = layout.geometry
@@ -77,9 +80,9 @@ class UNet(Tables):
         self.rows, self.echo_rows = layout.rows, layout.echo_rows
         self.top = geometry.probes.index(geometry.top_probe)
         self.first = convolution(BANDS * (LAGS + 1) + 2, w0, relu=False)
-        self.detail = _silent_convolution(BANDS * len(DETAIL) + 4, w0)
-        self.shallow = nn.Sequential(convolution(SHALLOW_BANDS * LAGS, w0), _silent_convolution(w0, w0))
-        self.diffraction = _silent_convolution(TILTS * LAGS + 4, w1)
+        self.detail = _zero_convolution(BANDS * len(DETAIL) + 4, w0)
+        self.shallow = nn.Sequential(convolution(SHALLOW_BANDS * LAGS, w0), _zero_convolution(w0, w0))
+        self.diffraction = _zero_convolution(TILTS * LAGS + 4, w1)
         self.second = convolution(w0, w0)
         self.down1 = convolution(w0, w1, 2)
         self.place1, self.place0 = nn.Conv2d(2 * w1, 2 * w1, 1, groups=2), nn.Conv2d(2 * w0, 2 * w0, 1, groups=2)
@@ -88,7 +91,8 @@ class UNet(Tables):
         self.level2 = nn.Sequential(convolution(w1, w2, 2), Residual(w2))
         self.level3 = nn.Sequential(convolution(w2, w3, 2), Residual(w3))
         self.up2, self.up1 = Up(w3, w2), Up(w2, w1)
-        self.coarse, self.narrow = nn.Conv2d(w1, 1, 1), nn.Conv2d(w1, 4 * w0, 1)
+        self.coarse = nn.Conv2d(w1, 1, 1)
+        self.narrow = nn.Conv2d(w1, 4 * w0, 1)
         self.level0 = nn.Sequential(Residual(w0), convolution(w0, w0))
         self.head = nn.Conv2d(w0, 3 * 4, 1)
         self.uncertainty = Uncertainty(w0, 4)
@@ -103,7 +107,7 @@ class UNet(Tables):
         axes = np.linspace(-1, 1, layout.rows // 2), np.linspace(-1, 1, layout.columns // 2)
         self.position = self.table(np.array(np.meshgrid(*axes, indexing="ij"))[None])
 
-        # A cell's echo was migrated to the running sum of relative slowness above it, seen from either probe.
+        # Migration places a cell's echo at the cumulative sum of relative slowness between the probe and that cell.
         from_coarse = interpolation(centres(1, layout.rows), centres(1, layout.rows // 2)).T
         above = (np.tri(layout.rows) - np.eye(layout.rows) / 2)[: layout.echo_rows] @ from_coarse
         self.delay = self.table(np.stack([above, above[:, ::-1]] if self.top == 0 else [above[:, ::-1], above]))
@@ -119,11 +123,14 @@ class UNet(Tables):
         self.row_share = self.table(row[:, None] % 1)
 
     def forward(self, inputs: Inputs) -> dict[str, Tensor]:
-        """In training, return the heads on half cells. Otherwise return the map and its uncertainty, in m/s."""
+        """Return `sos` and `uncertainty_m_s`, both (batch, rows, columns) in m/s, and the `drive` for the routing.
+
+        In training, return `sos` and the separate heads instead, on a grid of half cells.
+        """
         echoes, fold, shallow, diffraction, noise, surface, rays = inputs
         context = [item.expand_as(fold[:, :1]) for item in (self.depth, noise.reshape(-1, 1, 1, 1))]
         with torch.autocast(echoes.device.type, enabled=False):
-            detail, shallow = _mixed(self.to_detail, echoes), _mixed(self.to_shallow, shallow)
+            detail, shallow = _mix_channels(self.to_detail, echoes), _mix_channels(self.to_shallow, shallow)
         # Bone echoes are ten times those of soft tissue.
         near = self.first(torch.cat([torch.tanh(echoes), fold, *context], 1)) + self.detail(torch.tanh(detail))
         near = near + F.pad(self.shallow(torch.tanh(shallow)), (0, 0, 0, near.shape[2] - shallow.shape[2]))
@@ -144,9 +151,9 @@ class UNet(Tables):
             near = self._undo_migration_speed(near.float(), coarse.detach())
         fine = self._place(near, self.place0, self.rows)
         level0 = self.level0(fine[0] + fine[1] + _unfold_pixels(self.narrow(level1)))
-        spread = self.uncertainty(level0)
+        log_uncertainty = self.uncertainty(level0)
         with torch.autocast(echoes.device.type, enabled=False):
-            maps = _unfold_pixels(torch.cat([self.head(level0.float()), spread], 1))
+            maps = _unfold_pixels(torch.cat([self.head(level0.float()), log_uncertainty], 1))
             if not self.training:
                 maps = maps @ self.to_pixels
                 above = maps.index_select(2, self.row_above)
@@ -156,7 +163,7 @@ class UNet(Tables):
         if self.training:
             heads = {"soft": soft, "bone": bone, "bone_logit": bone_logit, "coarse": coarse[:, 0]}
             return {"sos": sos, "log_uncertainty": maps[:, 3], **heads}
-        # How strongly each probe's echoes, and the rays, drive each cell where the three are joined.
+        # The drive is the feature magnitude that each probe's echoes, and the rays, add to each cell where they merge.
         drive = torch.stack([part.abs().sum(1) for part in (*sides, rays)], 1)
         return {"sos": sos, "uncertainty_m_s": self.uncertainty.in_m_s(maps[:, 3]), "drive": drive}
 
@@ -167,7 +174,7 @@ class UNet(Tables):
         return F.grid_sample(near, torch.stack([self.grid_x.expand_as(grid_z), grid_z], 3), align_corners=False)
 
     def _place(self, features: Tensor, mix: nn.Conv2d, rows: int) -> list[Tensor]:
-        """Return each probe's features on the map's rows, through that probe's own half of the mix."""
+        """Apply each probe's half of the convolution `mix` to its features, and return them on the map's rows."""
         assert mix.bias is not None
         sides = []
         for probe in (0, 1):

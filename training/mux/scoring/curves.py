@@ -12,7 +12,10 @@ MEANINGS = {"S1": "failed sources", "S2": "noise under the frame", "S3": "weak s
 
 
 def curves(errors: Mapping[str, Mapping[Case, float]], label: str) -> Figure:
-    """`errors` holds, for each model, its error in each case. Every panel starts from the clean one."""
+    """Plot each model's error against the fault level, with one panel per scenario, starting at the clean case.
+
+    `errors` maps each model's name to its error in each case. `label` is the title of the y axis.
+    """
     cases = list(next(iter(errors.values())))
     names = list(dict.fromkeys(name for name, _ in cases if name != CLEAN[0])) or [CLEAN[0]]
     columns = min(4, len(names))

@@ -1,4 +1,4 @@
-"""OpenPros's metrics, and the error in soft tissue, which its wide range of speeds hides."""
+"""OpenPros's metrics, and the soft-tissue error, which those metrics hide because bone widens the range of speeds."""
 
 import math
 from collections.abc import Iterable
@@ -14,22 +14,23 @@ from usct_edge.training.shared.similarity import ssim_map
 
 @dataclass(frozen=True)
 class Scores:
-    """Errors in m/s. RMSE is over all pixels at once; the others are means over maps."""
+    """The scores of a set of maps, with errors in m/s. RMSE is over all pixels; the others are means over maps."""
 
     mae: float
     soft_mae: float
     rmse: float
     ssim: float
     pcc: float
-    flat_soft_mae: float  # of the best constant for each map: the score of having learned nothing
+    flat_soft_mae: float  # a baseline: the soft-tissue MAE of the best constant for each map
 
     @classmethod
     def over(cls, batches: Iterable[tuple[Tensor, Tensor]]) -> "Scores":
-        """From pairs of predicted and true maps, each (batch, rows, columns)."""
+        """Score batches of predicted and true maps, each (batch, rows, columns) in m/s."""
         return cls.mean([row for batch in batches for row in per_map(*batch)])
 
     @classmethod
     def mean(cls, rows: list[list[float]]) -> "Scores":
+        """Average the rows that `per_map` returned."""
         mae, soft_mae, mse, ssim, pcc, flat = torch.tensor(rows, dtype=torch.float64).mean(0).tolist()
         return cls(mae, soft_mae, math.sqrt(mse), ssim, pcc, flat)
 
@@ -40,9 +41,10 @@ class Scores:
 
 
 def per_map(predicted: Tensor, truth: Tensor) -> list[list[float]]:
-    """(batch, 6): the fields of Scores, but with the mean squared error."""
+    """Return a row for each pair of maps (batch, rows, columns): the fields of `Scores`, with MSE in place of RMSE."""
     predicted, truth = predicted.double(), truth.double()
-    error, soft = (predicted - truth).flatten(1), (truth < SOFT_TISSUE_BELOW_M_S).flatten(1)
+    error = (predicted - truth).flatten(1)
+    soft = (truth < SOFT_TISSUE_BELOW_M_S).flatten(1)
     centred = [maps.flatten(1) - maps.mean((1, 2))[:, None] for maps in (predicted, truth)]
     speeds = truth.flatten(1).where(soft, math.nan)
     columns = [
@@ -53,5 +55,6 @@ def per_map(predicted: Tensor, truth: Tensor) -> list[list[float]]:
         F.cosine_similarity(centred[0], centred[1]),
         (speeds - speeds.nanmedian(1, keepdim=True).values).abs().nanmean(1).nan_to_num(),
     ]
-    # Plain numbers: small tensors kept between large ones fragment the heap by gigabytes over a long run.
+    # The result is Python floats, because small tensors kept between large ones fragment the heap by gigabytes
+    # over a long run.
     return torch.stack(columns, 1).tolist()

@@ -36,6 +36,7 @@ COLUMNS = {
 
 
 def rows(scores: Mapping[Case, Scores], predictor: EnginePredictor) -> list[dict[str, Any]]:
+    """Return one JSON row for each case, with its errors, probe health, lesion scores and uncertainty."""
     return [
         {"scenario": case[0], "level": case[1], **asdict(errors), **predictor.tallies[case].as_json()}
         for case, errors in scores.items()
@@ -43,6 +44,7 @@ def rows(scores: Mapping[Case, Scores], predictor: EnginePredictor) -> list[dict
 
 
 def regions(predictor: EnginePredictor) -> list[dict[str, Any]]:
+    """Return one JSON row for each region of each clean frame, with its measured and true speeds."""
     return [
         {"frame": number, "region": name, **found._asdict(), "true_mean_m_s": round(truth, 1)}
         for number, measured in enumerate(predictor.measured)
@@ -51,6 +53,7 @@ def regions(predictor: EnginePredictor) -> list[dict[str, Any]]:
 
 
 def region_lines(predictor: EnginePredictor) -> list[str]:
+    """Return one line of text for each region of each clean frame, with its measured and true speeds."""
     return [
         f"{name} in frame {number}: {found}. The truth is {truth:.0f} m/s."
         for number, measured in enumerate(predictor.measured)
@@ -64,6 +67,7 @@ def _cell(template: str, case: dict[str, Any]) -> str:
 
 
 def table(cases: list[dict[str, Any]]) -> str:
+    """Format the result of `rows` as a text table with a footer."""
     rows = [
         [f"{case['scenario']} {case['level']}", *(_cell(cell, case) for cell in COLUMNS.values())] for case in cases
     ]
@@ -82,7 +86,7 @@ def write(
     predictor: EnginePredictor,
     colours: tuple[float, float],
 ) -> None:
-    """`colours` is the maps' colour range, in m/s."""
+    """Write the report's FILES into `folder`. `colours` is the maps' colour range, in m/s."""
     from usct_edge.runtime.models.mux.figures import side_by_side
     from usct_edge.training.mux.scoring.curves import curves
 
@@ -93,11 +97,12 @@ def write(
     for case in scores:
         levels.setdefault(case[0], []).append(case)
     shown = [cases[len(cases) // 2] for cases in levels.values()]
-    geometry, maps = predictor.engine.geometry, []
+    geometry = predictor.engine.geometry
+    maps = []
     for examples in zip(*(predictor.tallies[case].examples for case in shown), strict=True):
         maps.append({"truth": map_image(examples[0].truth, None, geometry, colours)})
-        for case, (_, sos, width) in zip(shown, examples, strict=True):
-            maps[-1]["\n".join(case)] = map_image(sos, width, geometry, colours)
+        for case, (_, sos, uncertainty_m_s) in zip(shown, examples, strict=True):
+            maps[-1]["\n".join(case)] = map_image(sos, uncertainty_m_s, geometry, colours)
     with atomic_path(folder / FILES[2]) as partial:
         side_by_side(maps, geometry).savefig(partial, dpi=80)
     atomic_write(folder / FILES[3], msgspec.toml.encode(geometry))

@@ -1,4 +1,4 @@
-"""`eval` for maps."""
+"""The scorer that `eval` uses for MUX-USCT."""
 
 from typing import Any
 

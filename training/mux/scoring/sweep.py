@@ -30,16 +30,19 @@ EXAMPLES = 3
 def sweep(
     predict: Predictor, data: Batches, cases: dict[Case, Faults], seed: int = 0, batch: int = 1
 ) -> dict[Case, Scores]:
-    """A frame's faults depend only on the seed and its position, so every model meets the same ones."""
+    """Return the scores of a predictor in each fault case.
+
+    A frame's faults depend only on the seed and its index, so every model is tested on the same faults.
+    """
     geometry = data.dataset.geometry
     rows: dict[Case, list[list[float]]] = defaultdict(list)
     with tqdm(desc="Evaluating", total=len(data), unit="frame", leave=False, disable=None) as bar:
         for number, (frames, maps) in enumerate(data.in_order(batch)):
             first = number * batch
             for case, faults in cases.items():
-                streams = [np.random.default_rng([seed, first + n]) for n in range(len(frames))]
-                damage = [place(faults, geometry, rng) for rng in streams]
-                damaged = inflict(frames, damage, geometry, int(streams[0].integers(2**62)))
+                rngs = [np.random.default_rng([seed, first + n]) for n in range(len(frames))]
+                damage = [place(faults, geometry, rng) for rng in rngs]
+                damaged = inflict(frames, damage, geometry, int(rngs[0].integers(2**62)))
                 predicted = predict(case, damaged, damage, maps)
                 rows[case] += per_map(predicted, maps)
             bar.update(len(frames))
@@ -48,7 +51,7 @@ def sweep(
 
 @dataclass
 class Findings:
-    """Probe health against the faults that were planted."""
+    """Counts that compare the reported probe health with the injected faults."""
 
     frames: int = 0
     degraded: int = 0
@@ -59,6 +62,8 @@ class Findings:
 
 
 class Example(NamedTuple):
+    """One frame's true map, predicted map and uncertainty, each (rows, columns) in m/s."""
+
     truth: Map
     sos: Map
     uncertainty_m_s: Map | None
@@ -66,7 +71,7 @@ class Example(NamedTuple):
 
 @dataclass
 class Tally:
-    """What the frames of one case showed, beyond their errors."""
+    """Accumulates one case's probe health, lesion scores, uncertainty coverage and example maps."""
 
     health: Findings = field(default_factory=Findings)
     lesions: LesionScores = field(default_factory=LesionScores)
@@ -76,61 +81,70 @@ class Tally:
     summed_uncertainty_m_s: float = 0.0
 
     def add(self, example: Example, geometry: Geometry) -> None:
-        truth, sos, width = example
+        """Add one frame's lesion scores and uncertainty coverage, and keep its maps if it is among the first few."""
+        truth, sos, uncertainty_m_s = example
         self.examples = [*self.examples, example][:EXAMPLES]
         self.lesions.add(sos, truth, geometry)
-        if width is not None:
+        if uncertainty_m_s is not None:
             soft = truth < SOFT_TISSUE_BELOW_M_S
             self.soft_pixels += int(soft.sum())
-            self.covered_pixels += int((abs(sos - truth) <= width)[soft].sum())
-            self.summed_uncertainty_m_s += float(width[soft].sum())
+            self.covered_pixels += int((abs(sos - truth) <= uncertainty_m_s)[soft].sum())
+            self.summed_uncertainty_m_s += float(uncertainty_m_s[soft].sum())
 
     def as_json(self) -> dict[str, Any]:
+        """Return the health counts, the lesion scores, and the uncertainty's coverage and mean in soft tissue."""
         sums = {"uncertainty_coverage": self.covered_pixels, "mean_uncertainty_m_s": self.summed_uncertainty_m_s}
         means = {name: total / self.soft_pixels if self.soft_pixels else None for name, total in sums.items()}
         return asdict(self.health) | self.lesions.as_json() | means
 
 
 class EnginePredictor:
-    """Maps as the runtime gives them. A frame that it rejects is counted, and scored on the map that was withheld."""
+    """A `Predictor` that runs the runtime's engine. A rejected frame is counted, and its withheld map is scored."""
 
     def __init__(self, engine: MuxEngine, regions: Regions | None = None) -> None:
-        self.engine, self.regions = engine, regions or {}
+        self.engine = engine
+        self.regions = regions or {}
         self.tallies: dict[Case, Tally] = defaultdict(Tally)
         self.measured: list[dict[str, tuple[RegionSpeed, float]]] = []  # each clean frame's regions, and their truth
 
     def __call__(self, case: Case, frames: Tensor, damage: list[Damage], maps: Tensor) -> Tensor:
-        tally, geometry, predicted = self.tallies[case], self.engine.geometry, []
-        for frame, planted, truth in zip(frames.cpu().numpy(), damage, maps.cpu().numpy(), strict=True):
-            sos, width = self._map(tally.health, frame, planted)
-            tally.add(Example(truth, sos, width), geometry)
+        """Return maps (batch, rows, columns) in m/s for the frames, and add them to the case's tally."""
+        tally = self.tallies[case]
+        geometry = self.engine.geometry
+        predicted = []
+        for frame, injected, truth in zip(frames.cpu().numpy(), damage, maps.cpu().numpy(), strict=True):
+            sos, uncertainty_m_s = self._reconstruct(tally.health, frame, injected)
+            tally.add(Example(truth, sos, uncertainty_m_s), geometry)
             predicted.append(sos)
             if case == CLEAN and self.regions:
                 self.measured.append(
                     {
-                        name: (RegionSpeed.of(mask, sos, width, geometry.pixel_mm), float(truth[mask].mean()))
+                        name: (RegionSpeed.of(mask, sos, uncertainty_m_s, geometry.pixel_mm), float(truth[mask].mean()))
                         for name, mask in self.regions.items()
                     }
                 )
         return torch.from_numpy(np.stack(predicted)).to(frames.device)
 
-    def _map(self, findings: Findings, frame: NDArray[np.float32], damage: Damage) -> tuple[Map, Map | None]:
+    def _reconstruct(self, findings: Findings, frame: NDArray[np.float32], damage: Damage) -> tuple[Map, Map | None]:
+        """Return one frame's map and uncertainty, and add its probe health to `findings`."""
         try:
             result = self.engine(frame)
-            maps, health = (result.sos, result.uncertainty_m_s), result.health
+            maps = (result.sos, result.uncertainty_m_s)
+            health = result.health
         except FrameError as error:
             if error.health is None:
                 raise
             outputs = self.engine.outputs(frame)
-            maps, health = (outputs["sos"], outputs.get(uncertainty.OUTPUT)), error.health
+            maps = (outputs["sos"], outputs.get(uncertainty.OUTPUT))
+            health = error.health
         findings.frames += 1
         findings.degraded += health.verdict == "degraded"
         findings.rejected += health.verdict == "unusable"
-        for named, planted in (
+        for named, injected in (
             (health.failed_transmitters, damage.failed_transmitters),
             (health.failed_receivers, damage.failed_receivers),
         ):
-            findings.failed_elements += len(planted)
-            findings.found += len(set(named) & set(planted))
-            findings.wrongly_named += len(set(named) - set(planted))
+            findings.failed_elements += len(injected)
+            findings.found += len(set(named) & set(injected))
+            findings.wrongly_named += len(set(named) - set(injected))
         return maps

@@ -1,4 +1,4 @@
-"""Seeded faults on physical elements. One faulty element spoils both of its paths."""
+"""Seeded faults of physical elements. A faulty element affects both of the paths that use it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,38 +17,41 @@ CLEAN = "clean", ""
 
 @dataclass(frozen=True)
 class Faults:
-    """What is wrong with each probe. Counts are of elements on one probe; both probes draw their own."""
+    """The kinds and numbers of faults. Counts are per probe, and each probe's faulty elements are drawn separately."""
 
     noisy_sources: int = 0  # the paper's S1
     weak_sources: int = 0  # S3: amplitudes of 0.5 to 0.9
     dead_sources: int = 0
-    snr_db: float | None = None  # S2: white noise on everything, against the whole frame's power
+    snr_db: float | None = None  # S2: white noise on every trace, relative to the whole frame's power
     noisy_receivers: int = 0  # scattered
-    dead_receivers: int = 0  # in one run
+    dead_receivers: int = 0  # adjacent
     weak_receivers: int = 0  # in one patch, 6 to 14 dB down
-    element_snr_db: float = -10.0  # of a noisy element, against its own power on each path
+    element_snr_db: float = -10.0  # of a noisy element, relative to its own power on each path
 
 
 @dataclass
 class Damage:
-    """Faults placed on elements. Arrays are (probe, element); noise is an amplitude relative to the signal."""
+    """Faults assigned to elements. Arrays are (probe, element). Noise amplitudes are relative to the signal."""
 
     source_gain: NDArray[np.float32]
     source_noise: NDArray[np.float32]
     receiver_gain: NDArray[np.float32]
     receiver_noise: NDArray[np.float32]
-    floor: float
+    floor: float  # the noise amplitude on every trace, relative to the frame's RMS
 
     @property
     def failed_transmitters(self) -> list[int]:
+        """The transmitters that are dead or have more noise than signal, numbered across both probes."""
         return np.flatnonzero((self.source_gain == 0) | (self.source_noise > 1)).tolist()
 
     @property
     def failed_receivers(self) -> list[int]:
+        """The receivers that are dead or have more noise than signal, numbered across both probes."""
         return np.flatnonzero((self.receiver_gain == 0) | (self.receiver_noise > 1)).tolist()
 
 
 def place(faults: Faults, geometry: Geometry, rng: np.random.Generator) -> Damage:
+    """Assign the faults to random elements of each probe."""
     _, sources, _, receivers = geometry.frame_shape
     source_gain, receiver_gain = np.ones((2, sources), np.float32), np.ones((2, receivers), np.float32)
     source_noise, receiver_noise = np.zeros_like(source_gain), np.zeros_like(receiver_gain)
@@ -76,7 +79,7 @@ def place(faults: Faults, geometry: Geometry, rng: np.random.Generator) -> Damag
 
 
 def inflict(frames: Tensor, damage: Sequence[Damage], geometry: Geometry, seed: int) -> Tensor:
-    """Return float32 frames (batch, path, source, time, receiver), each with its damage.
+    """Apply each frame's damage, and return FP32 frames (batch, path, source, time, receiver).
 
     Traces may also be coefficients on an orthonormal basis, where white noise stays white.
     """
@@ -99,7 +102,7 @@ def inflict(frames: Tensor, damage: Sequence[Damage], geometry: Geometry, seed: 
 
 
 def everyday_faults(geometry: Geometry, rng: np.random.Generator) -> Faults:
-    """A random mixture for training. Failed sources are simply dead, as the model leaves out noisy ones too."""
+    """Draw a random mix of faults for training. Failed sources are mostly dead, as the model drops noisy ones too."""
     _, sources, _, receivers = geometry.frame_shape
 
     def count(chance: float, most: float) -> int:
@@ -118,35 +121,36 @@ def everyday_faults(geometry: Geometry, rng: np.random.Generator) -> Faults:
 
 
 def scenarios(geometry: Geometry) -> dict[Case, Faults]:
-    """The sweeps of the evaluation, by name and level. Counts scale with the probes, and are quoted for OpenPros's."""
+    """Return the evaluation's fault cases by name and level. Counts are for OpenPros's probes, and scale to others."""
     _, sources, _, receivers = geometry.frame_shape
 
-    def tenths(n: int) -> int:
+    def scaled_sources(n: int) -> int:
         return min(sources - 1, max(1, n * sources // 10))
 
-    def share(n: int) -> int:
+    def scaled_receivers(n: int) -> int:
         return max(1, round(n * receivers / 161))
 
     sweeps = {
         "clean": {"": Faults()},
-        "S1": {f"n={tenths(n)}": Faults(noisy_sources=tenths(n)) for n in (1, 3, 5, 7)},
+        "S1": {f"n={scaled_sources(n)}": Faults(noisy_sources=scaled_sources(n)) for n in (1, 3, 5, 7)},
         "S2": {f"{db} dB": Faults(snr_db=db) for db in (50, 40, 30, 20, 10, 5)},
-        "S3": {f"n={tenths(n)}": Faults(weak_sources=tenths(n)) for n in (1, 3, 5, 7)},
+        "S3": {f"n={scaled_sources(n)}": Faults(weak_sources=scaled_sources(n)) for n in (1, 3, 5, 7)},
         "S4": {
-            level: Faults(noisy_sources=tenths(noisy), weak_sources=tenths(weak), snr_db=db)
+            level: Faults(noisy_sources=scaled_sources(noisy), weak_sources=scaled_sources(weak), snr_db=db)
             for level, noisy, weak, db in (("mild", 1, 2, 40), ("moderate", 2, 3, 30), ("severe", 4, 5, 20))
         },
-        "dead-sources": {f"n={tenths(n)}": Faults(dead_sources=tenths(n)) for n in (1, 5)},
-        "noisy-receivers": {f"n={share(n)}": Faults(noisy_receivers=share(n)) for n in (5, 20)},
-        "dead-receivers": {f"n={share(n)}": Faults(dead_receivers=share(n)) for n in (2, 8, 32)},
-        "weak-patch": {f"n={share(n)}": Faults(weak_receivers=share(n)) for n in (8, 32)},
+        "dead-sources": {f"n={scaled_sources(n)}": Faults(dead_sources=scaled_sources(n)) for n in (1, 5)},
+        "noisy-receivers": {f"n={scaled_receivers(n)}": Faults(noisy_receivers=scaled_receivers(n)) for n in (5, 20)},
+        "dead-receivers": {f"n={scaled_receivers(n)}": Faults(dead_receivers=scaled_receivers(n)) for n in (2, 8, 32)},
+        "weak-patch": {f"n={scaled_receivers(n)}": Faults(weak_receivers=scaled_receivers(n)) for n in (8, 32)},
     }
     return {(name, level): faults for name, levels in sweeps.items() for level, faults in levels.items()}
 
 
 def chosen_scenarios(names: str, geometry: Geometry) -> dict[Case, Faults]:
-    """From `all`, or names with commas between. The clean case is always there, as the yardstick."""
-    cases, wanted = scenarios(geometry), {name.strip().lower() for name in names.split(",")}
+    """Return the cases for `all` or for comma-separated names. The clean case is always included, as the baseline."""
+    cases = scenarios(geometry)
+    wanted = {name.strip().lower() for name in names.split(",")}
     known = list(dict.fromkeys(name for name, _ in cases))
     if unknown := wanted - {"all", *map(str.lower, known)}:
         raise UsctError(f"There is no scenario named {min(unknown)!r}. Choose from: all, {', '.join(known)}.")

@@ -1,4 +1,4 @@
-"""What both solvers share: the medium on a solver's grid, and the band that such a grid can carry."""
+"""Code that both solvers share: resampling the medium to a solver's grid, and band-limiting the pulse for it."""
 
 import math
 from functools import lru_cache
@@ -19,7 +19,7 @@ Frequencies = TypeVar("Frequencies", Tensor, NDArray[np.float64])
 
 
 def cells_per_pixel(geometry: Geometry) -> int:
-    """Return the fewest cells to a pixel that put about four cells in a wavelength."""
+    """Return the smallest number of cells per pixel that gives about four cells per wavelength."""
     return math.ceil(3.9 * geometry.pixel_mm / geometry.wavelength_mm)
 
 
@@ -29,11 +29,15 @@ def pulse_taper(frequency: Frequencies, halved_at: float) -> Frequencies:
 
 
 def upsample(sos: Tensor, factor: float) -> Tensor:
+    """Upsample a (rows, columns) map bilinearly by `factor`."""
     return F.interpolate(sos[None, None], scale_factor=factor, mode="bilinear")[0, 0]
 
 
 def band_limit(sos: Tensor, cells: float, margin: tuple[int, int] = (0, 0)) -> Tensor:
-    """Return the fine medium, in m/s, on a grid of `cells` to a pixel whose cell `margin` is the first pixel."""
+    """Return the fine medium in m/s, low-pass filtered onto a grid with `cells` cells per pixel.
+
+    `margin` is the number of cells to add at each end of the two axes.
+    """
     # Scattering is linear in squared slowness, so that is what the grid must keep within its band.
     slowness2 = upsample(sos, FINE) ** -2
     down, across = (_lanczos(pixels, cells, m).to(sos.device) for pixels, m in zip(sos.shape, margin, strict=True))

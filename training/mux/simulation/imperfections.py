@@ -1,4 +1,4 @@
-"""What separates a real scan from an ideal one, short of a fault: attenuation, unequal elements and equalisation.
+"""Imperfections of a scanner that has no faults: attenuation, element mismatch and equalisation.
 
 Traces are (path, source, time, receiver). They may also be coefficients on an orthonormal basis, which is cheaper.
 """
@@ -14,12 +14,14 @@ from torch import Tensor
 from usct_edge.runtime.models.mux.geometry import TISSUE_M_S, Geometry
 
 ATTENUATIONS = 0.15, 0.3, 0.45, 0.6, 0.8  # dB/cm/MHz
-BANDWIDTHS = 0.55, 0.7, 0.9  # of the elements, against the pulse's frequency, 6 dB down
-REGULARISATIONS = 0.003, 0.01, 0.03  # the response under which an equaliser gives up
+BANDWIDTHS = 0.55, 0.7, 0.9  # the elements' -6 dB bandwidth, as a fraction of the pulse's frequency
+REGULARISATIONS = 0.003, 0.01, 0.03  # An equaliser stops inverting the response below this level.
 
 
 @dataclass(frozen=True)
 class Imperfections:
+    """The imperfections of one scan. The defaults describe an ideal scanner."""
+
     attenuation_db_cm_mhz: float = 0.0
     gain_scatter_db: float = 0.0  # the standard deviation between elements
     delay_scatter_periods: float = 0.0
@@ -28,6 +30,7 @@ class Imperfections:
 
     @classmethod
     def drawn(cls, rng: np.random.Generator) -> "Imperfections":
+        """Draw random imperfections for augmentation. Each kind is present in only some draws."""
         attenuation = float(rng.choice(ATTENUATIONS)) if rng.random() < 0.3 else 0.0
         scatter = rng.uniform(0.2, 1.3) if rng.random() < 0.35 else 0.0
         equaliser = float(rng.choice(BANDWIDTHS)), float(rng.choice(REGULARISATIONS))
@@ -40,25 +43,31 @@ class Scanner:
     """Applies imperfections to the traces of one geometry. `basis` is (coefficient, time), or None for samples."""
 
     def __init__(self, geometry: Geometry, device: torch.device, basis: NDArray[np.float32] | None = None) -> None:
-        self.geometry, self.device, self.basis = geometry, device, basis
+        self.geometry = geometry
+        self.device = device
+        self.basis = basis
         self.frequency_mhz = np.fft.rfftfreq(2 * geometry.samples, 1 / geometry.rate_mhz)
-        self._attenuation, self._equalisation = cache(self._make_attenuation), cache(self._make_equalisation)
+        self._attenuation = cache(self._make_attenuation)
+        self._equalisation = cache(self._make_equalisation)
         self._derivative = cache(lambda: self._filter(2j * np.pi * self.frequency_mhz / geometry.pulse_mhz))
 
     def __call__(self, traces: Tensor, imperfections: Imperfections, rng: np.random.Generator) -> Tensor:
+        """Return the traces (path, source, time, receiver) with the imperfections applied."""
         if imperfections.gain_scatter_db or imperfections.delay_scatter_periods:
             gain = 10 ** (self._by_element(imperfections.gain_scatter_db, rng) / 20)
             delay = self._by_element(imperfections.delay_scatter_periods, rng)
-            # A small share of a period, to first order.
+            # The delay is a small fraction of a period, so a first-order approximation is enough.
             traces = (self._derivative() @ traces).mul_(-delay).add_(traces).mul_(gain)
         if imperfections.attenuation_db_cm_mhz:
             traces = self._attenuation(imperfections.attenuation_db_cm_mhz)[:, None] @ traces
         if imperfections.equaliser is not None:
-            passed, amplified = self._equalisation(*imperfections.equaliser)
+            signal_filter, noise_filter = self._equalisation(*imperfections.equaliser)
             level = float(traces.norm()) / np.prod(self.geometry.frame_shape) ** 0.5
             generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
             noise = torch.randn(traces.shape, device=self.device, generator=generator)
-            traces = passed @ traces + (amplified * level * 10 ** (-imperfections.equaliser_snr_db / 20)) @ noise
+            traces = (
+                signal_filter @ traces + (noise_filter * level * 10 ** (-imperfections.equaliser_snr_db / 20)) @ noise
+            )
         return traces
 
     def _by_element(self, deviation: float, rng: np.random.Generator) -> Tensor:
@@ -68,7 +77,7 @@ class Scanner:
         return torch.tensor(np.float32(firing[self.geometry.fires] + listening[self.geometry.listens])).to(self.device)
 
     def _make_attenuation(self, db_cm_mhz: float) -> Tensor:
-        """Return a filter for each path. A sample has lost in proportion to its frequency and its time of flight."""
+        """Return a filter for each path. A sample's loss in dB is proportional to frequency and time of flight."""
         geometry = self.geometry
         time_us = np.arange(geometry.samples) / geometry.rate_mhz - geometry.pulse_peak_us
         travelled_cm = [(time_us + path.start_us).clip(0) * TISSUE_M_S * 1e-4 for path in geometry.paths]
@@ -76,7 +85,7 @@ class Scanner:
         return torch.stack([self._filter(10 ** (-loss / 20)) for loss in losses_db])
 
     def _make_equalisation(self, bandwidth: float, regularisation: float) -> tuple[Tensor, Tensor]:
-        """Return what band-pass elements and their regularised inverse do to the signal, and to the noise."""
+        """Return the signal's filter and the noise's filter, for band-pass elements and their regularised inverse."""
         response = 0.5 ** ((self.frequency_mhz / self.geometry.pulse_mhz - 1) / (bandwidth / 2)) ** 2
         inverse = response / (response**2 + regularisation**2)
         # The response is cut off where the pulse ends, as a record's own edges would ring through a sharper filter.

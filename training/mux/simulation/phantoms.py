@@ -1,6 +1,6 @@
-"""Procedural speed-of-sound maps: sagittal pelvises, gels and water, and patchworks that resemble nothing.
+"""Procedural speed-of-sound maps: sagittal pelvises, gels and water, and abstract patchworks.
 
-No tissue can be named from its look, so a model has to measure. The rectal probe lies on the first row.
+A tissue's shape does not give away its speed, so a model has to measure it. The rectal probe lies on the first row.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ SOFT_RANGE_M_S = 1360.0, 1735.0
 
 
 class Tissues(NamedTuple):
-    """Speeds in m/s. The defaults are OpenPros's."""
+    """The speed of sound of each tissue, in m/s. The defaults are OpenPros's."""
 
     fat: float = 1440.0
     muscle: float = 1588.0
@@ -27,13 +27,13 @@ class Tissues(NamedTuple):
 
 
 def phantom(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
-    """Return a (rows, columns) map in m/s, of any kind."""
+    """Return a random pelvis, gel or patchwork, as a (rows, columns) map in m/s."""
     kinds = pelvis, gel, patchwork
     return kinds[rng.choice(len(kinds), p=[0.78, 0.11, 0.11])](geometry, rng)
 
 
 def pelvis(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
-    """Return fat, muscle, a bladder, a prostate, lesions and, in about a third of the maps, bone."""
+    """Return a (rows, columns) map in m/s of fat, muscle, bladder, prostate, lesions and, in about 1 in 3, bone."""
     smooth = Sketch(geometry, rng)
     sketch = smooth.on_voxels() if rng.random() < 0.8 else smooth
     tissues = _tissues(rng)
@@ -53,11 +53,11 @@ def pelvis(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
         sos += rng.uniform(0, 8) * smooth.noise(rng.uniform(4, 40))
     if rng.random() < 0.8:
         _lesions(smooth, sos, on_gland)
-    return _finished(smooth, sos, bone)
+    return _finish_map(smooth, sos, bone)
 
 
 def gel(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
-    """Return plain water, or a gel with inclusions that may stand in water."""
+    """Return a (rows, columns) map in m/s of plain water, or of a gel with inclusions that may stand in water."""
     sketch = Sketch(geometry, rng)
     sos = np.full(sketch.z.shape, rng.uniform(1440, 1610))
     if rng.random() < 0.18:
@@ -71,11 +71,11 @@ def gel(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
         sos[inside] += rng.choice([-1, 1]) * rng.uniform(15, 110)
     if rng.random() < 0.7:
         _lesions(sketch, sos, [])
-    return _finished(sketch, sos)
+    return _finish_map(sketch, sos)
 
 
 def patchwork(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float32]:
-    """Return layers, blobs and gradients of any plausible speed."""
+    """Return a (rows, columns) map in m/s of layers, blobs and gradients of any plausible speed."""
     smooth = Sketch(geometry, rng)
     sketch = smooth.on_voxels() if rng.random() < 0.4 else smooth
     middle, spread = rng.uniform(1480, 1580), rng.uniform(20, 70)
@@ -87,10 +87,11 @@ def patchwork(geometry: Geometry, rng: np.random.Generator) -> NDArray[np.float3
         sos[blobs] = rng.normal(middle, spread)
     sos += rng.choice([0, rng.uniform(0, 25)]) * smooth.noise(sketch.log_uniform(8, 80))
     _lesions(smooth, sos, [])
-    return _finished(smooth, sos)
+    return _finish_map(smooth, sos)
 
 
-def _finished(sketch: Sketch, sos: Field, bone: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+def _finish_map(sketch: Sketch, sos: Field, bone: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
+    """Clip and blur the soft tissue, add the bone, and return the map in FP32."""
     rng = sketch.rng
     sos = gaussian_filter(sos.clip(*SOFT_RANGE_M_S), rng.uniform(0.1, 0.55) / sketch.pixel, mode="nearest")
     if bone is not None:
@@ -148,7 +149,9 @@ def _prostate(sketch: Sketch, smooth: Sketch, sos: Field, tissues: Tissues) -> l
     rng = sketch.rng
     if rng.random() < 0.1:
         return []
-    long, short, angle = rng.uniform(14, 30), rng.uniform(10, 24), rng.normal(0, 0.6)
+    long = rng.uniform(14, 30)
+    short = rng.uniform(10, 24)
+    angle = rng.normal(0, 0.6)
     z, x = sketch.somewhere(short, short + 12, 0.8)
     outside = sketch.organ(z, x, long, short, angle)
     gland = tissues.gland + rng.uniform(2, 9) * smooth.noise(rng.uniform(6, 20))

@@ -1,4 +1,4 @@
-"""The constant-density scalar wave equation through Deepwave: the reference, the finer grids, and the GPU's solver."""
+"""Solves the constant-density scalar wave equation with Deepwave, as the reference, on finer grids, and on GPUs."""
 
 import math
 import warnings
@@ -20,13 +20,15 @@ STABLE_COURANT = {4: 0.6, 8: 0.54}  # speed x step / cell, by stencil order; the
 
 @dataclass(frozen=True)
 class Fidelity:
-    cells: float  # to a pixel, where a wavelength spans four pixels or more
+    """The grid, absorber and pulse bandwidth of one level of accuracy."""
+
+    cells: float  # per pixel, where a wavelength spans four pixels or more
     absorber: int  # cells of perfectly matched layer
     band: float | None  # the pulse is halved at this multiple of its centre frequency; None solves as OpenPros does
     absorber_tuning: float = 1.0  # the multiple of the centre frequency that the layer is tuned to
 
     def with_absorber(self, absorber: Absorber) -> "Fidelity":
-        """Vary the edges as the fast solver does. OpenPros's own grid keeps its own."""
+        """Return this fidelity with the absorber's thickness and tuning. OpenPros's own grid is returned unchanged."""
         if self.band is None:
             return self
         return replace(self, absorber=round(absorber.cells * self.cells), absorber_tuning=absorber.tuning)
@@ -50,7 +52,8 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
     substeps = math.ceil(1.02e-3 * float(sos.max()) / (STABLE_COURANT[order] * cell_mm * geometry.rate_mhz))
     if fidelity.band is None:
         substeps = max(substeps, math.ceil(100 * geometry.pulse_mhz / geometry.rate_mhz))
-        speed, origin = upsample(sos, cells), (cells - 1) / 2
+        speed = upsample(sos, cells)
+        origin = (cells - 1) / 2
         sources, receivers = ((where + origin).round().long() for where in (sources, receivers))
     else:
         margin = _margin(torch.cat([sources, receivers]))
@@ -73,7 +76,7 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "At least six grid cells")  # a rule for the fourth-order stencil
-        warnings.simplefilter("ignore", deepwave.MigrationWarning)  # about releases older than we accept
+        warnings.simplefilter("ignore", deepwave.MigrationWarning)  # It concerns releases that we do not support.
         traces = deepwave.scalar(
             speed * 1e-3,  # Deepwave takes any consistent units: here mm and us.
             cell_mm,
@@ -98,13 +101,13 @@ def simulate(sos: Tensor, geometry: Geometry, fidelity: Fidelity) -> Tensor:
 
 
 def _elements(x_mm: NDArray[np.float64], geometry: Geometry) -> Tensor:
-    """(element, 2): depth and lateral position in mm, the first probe's elements first."""
+    """Return each element's depth and lateral position in mm, (element, 2), with the first probe's elements first."""
     depths = [0.0 if probe == geometry.top_probe else geometry.depth_mm for probe in geometry.probes]
     return torch.tensor([(z, x) for z in depths for x in x_mm], dtype=torch.float64)
 
 
 def _margin(elements: Tensor) -> Tensor:
-    """The cells to add along each axis, so that the windows of elements between cells fit in the grid."""
+    """Return the cells to add along each axis, so that the interpolation windows of off-grid elements fit."""
     between = (elements - elements.round()).abs() > 1e-6
     near_edge = torch.minimum(elements, elements.amax(0) - elements) < WINDOW
     return WINDOW * (between & near_edge).any(0)

@@ -1,4 +1,4 @@
-"""A simulated data set in OpenPros's one-sample layout. Each sample depends only on the seed and its number."""
+"""Writes simulated data sets in OpenPros's one-sample layout. Each sample depends only on the seed and its number."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -26,11 +26,13 @@ from usct_edge.training.mux.models.blocks import Blocks
 from usct_edge.training.mux.simulation import fast_solver
 from usct_edge.training.mux.simulation.phantoms import phantom
 
-FRAMES_WORTH_A_PROCESS = 8  # A worker takes seconds to import PyTorch.
+MIN_FRAMES_PER_WORKER = 8  # A worker takes seconds to import PyTorch.
 RECIPE_FILE = "simulation.json"
 
 
 class Recipe(msgspec.Struct, frozen=True):
+    """The settings of a simulation. They are stored with the data, and later runs in that folder must match them."""
+
     geometry: Geometry
     seed: int
     fidelity: str
@@ -39,7 +41,7 @@ class Recipe(msgspec.Struct, frozen=True):
 
 
 class Scan(NamedTuple):
-    """One sample to simulate: a phantom's number, or the file of a user's own map and the map's place in it."""
+    """One sample to simulate. `number` is a phantom's number, or the index of a user's map in the file `own_map`."""
 
     name: str
     number: int
@@ -47,6 +49,7 @@ class Scan(NamedTuple):
 
 
 def phantom_scans(recipe: Recipe, count: int) -> list[Scan]:
+    """List the first `count` phantoms of the recipe's seed."""
     return [Scan(f"pelvis_{recipe.seed}_{number:06}", number) for number in range(count)]
 
 
@@ -67,13 +70,15 @@ def own_scans(maps: Path, geometry: Geometry) -> list[Scan]:
 
 
 def write_scans(folder: Path, recipe: Recipe, scans: list[Scan], device: torch.device, workers: int | None) -> int:
-    """Simulate whichever scans are missing, and return how many that was. By default every core works."""
-    _claim(folder, recipe)
+    """Simulate the scans that the folder lacks, and return their number. By default all cores are used."""
+    _store_or_check_recipe(folder, recipe)
     missing = [scan for scan in scans if not _is_done(folder, recipe, scan)]
     if workers is None:
         # Deepwave spreads one frame over the cores by itself.
         workers = (
-            min(torch.get_num_threads(), len(missing) // FRAMES_WORTH_A_PROCESS) if _is_fast(recipe, device) else 1
+            min(torch.get_num_threads(), len(missing) // MIN_FRAMES_PER_WORKER)
+            if _uses_fast_solver(recipe, device)
+            else 1
         )
     make = partial(_write_scan, folder, recipe, device)
     done = len(scans) - len(missing)
@@ -87,7 +92,7 @@ def write_scans(folder: Path, recipe: Recipe, scans: list[Scan], device: torch.d
 
 
 def summary(folder: Path) -> dict[str, Any] | None:
-    """How a folder was simulated, if it was."""
+    """Return a folder's simulation settings without the geometry, or None if it has no record of them."""
     if (recipe := _recipe_of(folder)) is None:
         return None
     return {name: value for name, value in msgspec.structs.asdict(recipe).items() if name != "geometry"}
@@ -118,7 +123,8 @@ def _is_done(folder: Path, recipe: Recipe, scan: Scan) -> bool:
     return True
 
 
-def _claim(folder: Path, recipe: Recipe) -> None:
+def _store_or_check_recipe(folder: Path, recipe: Recipe) -> None:
+    """Store the recipe and the geometry in the folder, or refuse if it already holds different ones."""
     if earlier := _recipe_of(folder):
         if changed := [name for name in recipe.__struct_fields__ if getattr(earlier, name) != getattr(recipe, name)]:
             raise UsctError(
@@ -140,7 +146,7 @@ def _keep_to_one_thread() -> None:
     threadpool_limits(1)
 
 
-def _is_fast(recipe: Recipe, device: torch.device) -> bool:
+def _uses_fast_solver(recipe: Recipe, device: torch.device) -> bool:
     return recipe.fidelity == "fast" and device.type == "cpu"
 
 
@@ -153,11 +159,13 @@ def _write_scan(folder: Path, recipe: Recipe, device: torch.device, scan: Scan) 
     geometry = recipe.geometry
     if scan.own_map is None:
         rng = np.random.default_rng([recipe.seed, scan.number])
-        sos, absorber = phantom(geometry, rng), fast_solver.Absorber.drawn(rng)
+        sos = phantom(geometry, rng)
+        absorber = fast_solver.Absorber.drawn(rng)
     else:
-        sos, absorber = read_map(scan.own_map, geometry, scan.number), fast_solver.Absorber()
+        sos = read_map(scan.own_map, geometry, scan.number)
+        absorber = fast_solver.Absorber()
     block_basis, basis = _low_band(geometry) if recipe.compact else (None, None)
-    if _is_fast(recipe, device):
+    if _uses_fast_solver(recipe, device):
         frame = fast_solver.simulate(sos, geometry, absorber, basis)
     else:
         from usct_edge.training.mux.simulation import reference_solver
@@ -172,7 +180,7 @@ def _write_scan(folder: Path, recipe: Recipe, device: torch.device, scan: Scan) 
             np.save(stream, channels[None].astype(recipe.dtype))
         else:
             by_block = channels.reshape(len(channels), -1, len(block_basis), channels.shape[2])
-            halves = torch.from_numpy(by_block).half().numpy()  # NumPy's own cast is slow on subnormal numbers.
-            lowband.write(stream, halves, block_basis, geometry.samples)
+            fp16_blocks = torch.from_numpy(by_block).half().numpy()  # NumPy's own cast is slow on subnormal numbers.
+            lowband.write(stream, fp16_blocks, block_basis, geometry.samples)
     with atomic_open(sos_path) as stream:
         np.save(stream, sos[None, None])

@@ -28,13 +28,18 @@ class Sketch:
         self.slice_angle = rng.uniform(0, np.pi)  # the direction in which a segmented scan's slices run
 
     def on_voxels(self) -> "Sketch":
-        """Return a sketch whose shapes are stair-stepped, as segmented CT and MRI are. The steps scatter."""
-        angle, voxel_mm, slice_mm = self.slice_angle, self.rng.uniform(0.6, 1.6), self.rng.uniform(0.8, 4.5)
+        """Return a sketch whose shapes are stair-stepped, as in segmented CT and MRI. The steps scatter sound."""
+        angle = self.slice_angle
+        voxel_mm = self.rng.uniform(0.6, 1.6)
+        slice_mm = self.rng.uniform(0.8, 4.5)
         along, across = self.axes(*self.somewhere(0, DEPTH), angle)
-        slid, raised = np.round(along / voxel_mm) * voxel_mm - along, np.round(across / slice_mm) * slice_mm - across
+        shift_along, shift_across = (
+            np.round(along / voxel_mm) * voxel_mm - along,
+            np.round(across / slice_mm) * slice_mm - across,
+        )
         stepped = copy.copy(self)
-        stepped.x = self.x + slid * np.cos(angle) - raised * np.sin(angle)
-        stepped.z = self.z + slid * np.sin(angle) + raised * np.cos(angle)
+        stepped.x = self.x + shift_along * np.cos(angle) - shift_across * np.sin(angle)
+        stepped.z = self.z + shift_along * np.sin(angle) + shift_across * np.cos(angle)
         return stepped
 
     def axes(self, z: float, x: float, angle: float) -> tuple[Field, Field]:
@@ -45,13 +50,13 @@ class Sketch:
     def noise(self, grain: float, stretch: float = 1.0, angle: float | None = None) -> Field:
         """Return a smooth field of unit variance, with blobs about `grain` wide and `stretch` times as long."""
         along, across = self.axes(0, 0, self.rng.uniform(0, np.pi) if angle is None else angle)
-        where = np.array([along * 4 / (grain * stretch), across * 4 / grain])
-        where -= where.min((1, 2), keepdims=True)
-        white = self.rng.standard_normal(where.max((1, 2)).astype(int) + 8)
-        return map_coordinates(gaussian_filter(white, 1.5, mode="wrap") * (3 * np.sqrt(np.pi)), where, order=1)
+        coordinates = np.array([along * 4 / (grain * stretch), across * 4 / grain])
+        coordinates -= coordinates.min((1, 2), keepdims=True)
+        white = self.rng.standard_normal(coordinates.max((1, 2)).astype(int) + 8)
+        return map_coordinates(gaussian_filter(white, 1.5, mode="wrap") * (3 * np.sqrt(np.pi)), coordinates, order=1)
 
     def organ(self, z: float, x: float, long: float, short: float, angle: float, lumps: float = 0.12) -> Field:
-        """Return about how far each pixel lies outside a lumpy ellipse with these half-axes; negative inside."""
+        """Return the approximate distance in mm outside an irregular ellipse with these half-axes; negative inside."""
         along, across = self.axes(z, x, angle)
         radius = np.hypot(along / long, across / short)
         if lumps:
@@ -66,8 +71,9 @@ class Sketch:
         return along, across + self.rng.normal(0, 0.004) * along**2 + self.rng.uniform(0, 1.5) * self.noise(30)
 
     def somewhere(self, top: float, bottom: float, reach: float = 1.0) -> tuple[float, float]:
-        """Return a random (z, x) between two depths, within `reach` of the map's half-width."""
+        """Return a random (z, x) between two depths, with |x| at most `reach` times the map's half-width."""
         return self.rng.uniform(top, bottom), self.rng.uniform(-reach, reach) * self.half_width
 
     def log_uniform(self, least: float, most: float) -> float:
+        """Draw a number from a log-uniform distribution between the two limits."""
         return float(np.exp(self.rng.uniform(np.log(least), np.log(most))))

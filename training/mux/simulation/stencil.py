@@ -16,13 +16,13 @@ BORDER = 16  # cells on each side of the map; also the length of the widest SIMD
 STRIP_PITCH = 3 * BORDER  # Zeros between two rows of the strip's memory keep one side from leaking into the other.
 STEPS_PER_SWEEP = 8
 TILE_ROWS = 16  # A tile stays in the CPU's cache for all the steps of a sweep.
-QUIET = np.float32(1e-18)  # Fields start here and not at zero, where a wave's front would make slow subnormal numbers.
+QUIET = np.float32(1e-18)  # Fields start at this value, as from zero a wavefront would create slow subnormal numbers.
 
 
 def _fit_second_derivative(highest_wavenumber: float = 1.35) -> Floats:
     """Return the weights of the neighbours at 1 to RADIUS cells that give the least error in phase speed.
 
-    Up to `highest_wavenumber`, in radians a cell, these seven points are as accurate as Taylor's nine.
+    Up to `highest_wavenumber`, in radians per cell, these seven points are as accurate as Taylor's nine.
     """
     wavenumber = np.linspace(0.05, highest_wavenumber, 200)[:, None]
     response = (2 - 2 * np.cos(wavenumber * np.arange(1, RADIUS + 1))) / wavenumber**2
@@ -41,7 +41,7 @@ inlined = numba.njit(fastmath=True, error_model="numpy", inline="always")
 
 @kernel
 def _step(field: Floats, now: Floats, courant2: Floats, width: int, first: int, last: int) -> None:
-    """Overwrite rows `first` to `last` of `field`, the step before `now`, with the step after it."""
+    """Advance rows `first` to `last`. `field` holds the step before `now`, and is overwritten with the step after."""
     x1, x2, x3, z1, z2, z3 = U(1), U(2), U(3), U(width), U(2 * width), U(3 * width)
     for k in range(U(first * width), U(last * width)):
         laplacian = (
@@ -75,26 +75,29 @@ def _absorb_sideways(
     field: Floats, now: Floats, courant2: Floats, memory: Floats, layer: Floats, width: int, first: int, last: int
 ) -> None:
     """Correct the strip around the start of each row. `memory` is (2, row x strip), and `layer` (4, strip)."""
-    psi, zeta, strip = memory[0], memory[1], 2 * BORDER
+    psi, zeta = memory[0], memory[1]
+    strip = 2 * BORDER
     decay_between, gain_between, decay, gain = layer[0], layer[1], layer[2], layer[3]
     for row in range(first, last):
-        cell, kept = U(row * width - BORDER), U(row * STRIP_PITCH)
+        cell, memory_start = U(row * width - BORDER), U(row * STRIP_PITCH)
         for n in range(U(strip)):
-            psi[kept + n] = decay_between[n] * psi[kept + n] + gain_between[n] * _slope(now, cell + n, U(1))
+            psi[memory_start + n] = decay_between[n] * psi[memory_start + n] + gain_between[n] * _slope(
+                now, cell + n, U(1)
+            )
     for row in range(first, last):
-        cell, kept = U(row * width - BORDER), U(row * STRIP_PITCH)
+        cell, memory_start = U(row * width - BORDER), U(row * STRIP_PITCH)
         for n in range(U(strip)):
-            stretch = _slope(psi, kept + n - U(1), U(1))
-            lagging = decay[n] * zeta[kept + n] + gain[n] * (_curvature(now, cell + n, U(1)) + stretch)
-            zeta[kept + n] = lagging
-            field[cell + n] += courant2[cell + n] * (stretch + lagging)
+            stretch = _slope(psi, memory_start + n - U(1), U(1))
+            new_zeta = decay[n] * zeta[memory_start + n] + gain[n] * (_curvature(now, cell + n, U(1)) + stretch)
+            zeta[memory_start + n] = new_zeta
+            field[cell + n] += courant2[cell + n] * (stretch + new_zeta)
 
 
 @kernel
 def _absorb_lengthways(
     field: Floats, now: Floats, courant2: Floats, memory: Floats, layer: Floats, width: int, first: int, last: int
 ) -> None:
-    """Correct those rows that lie in or beside the layers behind the probes. `layer` is (4, row)."""
+    """Correct the rows that lie in or beside the absorbing layers behind the probes. `layer` is (4, row)."""
     psi, zeta = memory[0], memory[1]
     for row in range(first + 1, last + 1):
         decay, gain = layer[0, row], layer[1, row]
@@ -106,9 +109,9 @@ def _absorb_lengthways(
         if layer[1, row - 2] or layer[1, row + 1]:
             for k in range(U(row * width), U((row + 1) * width)):
                 stretch = _slope(psi, k - U(width), U(width))
-                lagging = decay * zeta[k] + gain * (_curvature(now, U(k), U(width)) + stretch)
-                zeta[k] = lagging
-                field[k] += courant2[k] * (stretch + lagging)
+                new_zeta = decay * zeta[k] + gain * (_curvature(now, U(k), U(width)) + stretch)
+                zeta[k] = new_zeta
+                field[k] += courant2[k] * (stretch + new_zeta)
 
 
 @kernel
@@ -128,7 +131,8 @@ def propagate(
     side strip. `source` is (column,), on the map's first row, and `pulse` is (step,). Only the rows in each step's
     range of `active_rows`, (step, 2), advance.
     """
-    width, lag = len(source), RADIUS + 1  # The side strip reaches back into the row before.
+    width = len(source)
+    lag = RADIUS + 1  # The side strip reaches back into the row before.
     probe_rows = BORDER, len(courant2) // width - BORDER - 1
     scratch[:2], scratch[2:], records[:] = QUIET, 0, 0
     lengthways, sideways = scratch[2:4], scratch[4:]
