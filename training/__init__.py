@@ -1,1 +1,1 @@
-"""Models, simulators, data sets, trainers and evaluation. Needs PyTorch."""
+"""Models, simulators, data sets, trainers and evaluation. This package needs PyTorch."""

@@ -1,4 +1,4 @@
-"""The models that training knows: their checkpoints and their scorers. Each is imported only when it is needed."""
+"""The registry of each model's checkpoint class and scorer. Each is imported only when it is needed."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""A2A, the denoiser of synthetic-aperture IQ: its networks, its fitting, its scenes and its scores."""
+"""A2A, the denoiser for synthetic-aperture IQ: networks, fitting, simulation and scoring."""

@@ -1,1 +1,1 @@
-"""The commands that simulate, train and evaluate, one to a module."""
+"""The commands that simulate, train, adapt and evaluate. Each has its own module."""

@@ -1,3 +1,5 @@
+"""`usct-edge adapt`, which runs the test-time trainer for a running service."""
+
 import os
 import signal
 import sys
@@ -9,7 +11,7 @@ from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
 from usct_edge.runtime.core.errors import UsctError
 
-NICENESS = 5  # On a busy cart, imaging then gets three times the trainer's share of a core.
+NICENESS = 5  # On a busy cart, this gives imaging three times as much CPU time as the trainer.
 
 
 @click.command()
@@ -33,7 +35,7 @@ def command(
     device: str,
     as_json: bool,
 ) -> None:
-    """Go on fitting a running denoiser to its probe's latest frames, and offer it whatever does better."""
+    """Keep fitting a running denoiser to its probe's latest frames, and send it any weights that do better."""
     import torch
 
     from usct_edge.runtime.backends.convert import threads
@@ -48,16 +50,16 @@ def command(
     torch.set_num_threads(max(1, threads() // 2))
     if hasattr(os, "nice"):
         os.nice(NICENESS)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(0))  # It has nothing to save.
-    last = None
-    for done in adapter.rounds(rest):
-        if once and done.outcome == "unreachable":
-            raise UsctError(done.message)
-        if done != last:
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, lambda *_: sys.exit(0))  # The trainer has no state to save.
+    previous = None
+    for result in adapter.rounds(rest):
+        if once and result.outcome == "unreachable":
+            raise UsctError(result.message)
+        if result != previous:
             options.report(
-                as_json, done._asdict(), f"{done.probe}: {done.message}" if done.probe else done.message, None
+                as_json, result._asdict(), f"{result.probe}: {result.message}" if result.probe else result.message, None
             )
         if once:
-            sys.exit(0 if done.outcome == "accepted" else 1)
-        last = done
+            sys.exit(0 if result.outcome == "accepted" else 1)
+        previous = result

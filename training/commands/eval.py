@@ -1,3 +1,5 @@
+"""`usct-edge eval`, which scores a model on a data set."""
+
 from typing import Any
 
 import click
@@ -12,10 +14,12 @@ from usct_edge.training.commands import train_options
 @click.command()
 @click.argument("model")
 @click.option("--data", type=options.PATH, required=True, help="A folder of waveforms and maps, or a file of IQ.")
-@click.option("--frames", type=click.IntRange(1), help="Use only this many, from all over the data.  [default: all]")
+@click.option(
+    "--frames", type=click.IntRange(1), help="Use only this many frames, spread over the data.  [default: all]"
+)
 @click.option("--output", type=options.FOLDER, help="A folder for scores.json and pictures.")
 @train_options.split
-@click.option("--scenarios", default="all", help="Maps: with commas between, such as clean,S1,S4,dead-receivers.")
+@click.option("--scenarios", default="all", help="Maps: a comma-separated list, such as clean,S1,S4,dead-receivers.")
 @click.option("--fit-geometry", is_flag=True, help="Maps: run a checkpoint on the geometry that first arrivals give.")
 @options.regions
 @options.disc

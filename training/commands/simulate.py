@@ -1,3 +1,5 @@
+"""`usct-edge simulate`, which makes USCT waveforms or synthetic-aperture IQ."""
+
 from pathlib import Path
 
 import click
@@ -16,22 +18,32 @@ def command() -> None:
 @command.command()
 @click.option("--output", type=options.FOLDER, required=True, help="The data set's folder.")
 @click.option("--count", type=click.IntRange(1, 999_999), default=16, help="How many phantoms the folder should hold.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Use another for each set that must not overlap.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Use different seeds for sets that must not overlap.")
 @click.option(
-    "--fidelity", type=click.Choice(["fast", "medium", "fine"]), default="fast", help="fine is OpenPros's grid."
+    "--fidelity",
+    type=click.Choice(["fast", "medium", "fine"]),
+    default="fast",
+    help="The simulation's fidelity. fine uses OpenPros's grid.",
 )
 @click.option("--geometry", type=options.FILE, help="A TOML file.  [default: OpenPros's]")
 @click.option(
     "--map",
     "own_maps",
     type=click.Path(exists=True, path_type=Path),
-    help="Simulate the maps in this file or folder, in m/s, and no phantoms.",
+    help="Simulate the maps in this file or folder, in m/s, instead of phantoms.",
 )
-@click.option("--dtype", type=click.Choice(["float32", "float16"]), default="float32", help="Of the stored waveforms.")
+@click.option(
+    "--dtype",
+    type=click.Choice(["float32", "float16"]),
+    default="float32",
+    help="The data type of the stored waveforms.",
+)
 @click.option(
     "--compact", is_flag=True, help="Store only the band that the edge preset sees, in an eighth of the space."
 )
-@click.option("--workers", type=click.IntRange(1, 256), help="Processes.  [default: enough for every core]")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), help="The number of processes.  [default: enough for every core]"
+)
 @options.device
 @options.as_json
 def usct(
@@ -53,13 +65,13 @@ def usct(
     from usct_edge.training.shared.devices import choose_device
 
     recipe = scans.Recipe(read_geometry(geometry), seed, fidelity, "float16" if compact else dtype, compact)
-    where = choose_device("cpu" if (fidelity, device) == ("fast", "auto") else device)
+    torch_device = choose_device("cpu" if (fidelity, device) == ("fast", "auto") else device)
     wanted = scans.phantom_scans(recipe, count) if own_maps is None else scans.own_scans(own_maps, recipe.geometry)
-    made = scans.write_scans(output, recipe, wanted, where, workers)
+    made = scans.write_scans(output, recipe, wanted, torch_device, workers)
     options.report(
         as_json,
         {"output": output, "simulated": made, "already_there": len(wanted) - made},
-        f"Simulated {made} frames into {output} on {where}; {len(wanted) - made} were already there.",
+        f"Simulated {made} frames into {output} on {torch_device}; {len(wanted) - made} were already there.",
     )
 
 
@@ -69,13 +81,21 @@ def usct(
 )
 @click.option("--scene", type=click.Choice(["star", "circle", "lesions", "cysts", "wires"]), default="star")
 @click.option(
-    "--apertures", type=click.IntRange(2, 8), default=4, help="Transmits, each from its own part of the array."
+    "--apertures",
+    type=click.IntRange(2, 8),
+    default=4,
+    help="The number of transmits, each from its own part of the array.",
 )
 @click.option(
-    "--snr-db", type=options.Number(-20, 100), default=10, help="In one sub-aperture, over the signal region."
+    "--snr-db", type=options.Number(-20, 100), default=10, help="The SNR in one sub-aperture, over the signal region."
 )
-@click.option("--size", type=click.IntRange(64, 1024), default=192, help="Pixels each way, over 64 mm.")
-@click.option("--frames", type=click.IntRange(1, 1000), default=1, help="Of the same scene, each with its own noise.")
+@click.option("--size", type=click.IntRange(64, 1024), default=192, help="The image's side in pixels. It spans 64 mm.")
+@click.option(
+    "--frames",
+    type=click.IntRange(1, 1000),
+    default=1,
+    help="The number of frames of the scene, each with its own noise.",
+)
 @options.seed
 @options.overwrite
 @options.as_json
@@ -90,7 +110,7 @@ def sau(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free answer and the regions that eval scores."""
+    """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free IQ and the regions that eval scores."""
     import numpy as np
 
     from usct_edge.runtime.core.files import atomic_open, refuse_existing

@@ -1,3 +1,5 @@
+"""`usct-edge train a2a` and `train a2a-start`, which fit the denoiser to a probe and pretrain it."""
+
 from pathlib import Path
 
 import click
@@ -15,7 +17,9 @@ from usct_edge.training.commands import train_options
 @train_options.preset
 @click.option("--probe", help="The probe's name, which the checkpoint and its engines keep.")
 @click.option("--continue-from", "earlier", type=options.FILE, help="This probe's last checkpoint, to start from.")
-@click.option("--frames", type=click.IntRange(1, 64), default=4, help="The most to learn from, spread over the input.")
+@click.option(
+    "--frames", type=click.IntRange(1, 64), default=4, help="The most frames to train on, spread over the input."
+)
 @train_options.keep_anyway
 @options.key
 @options.axes
@@ -38,9 +42,9 @@ def a2a(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Fit the denoiser to a probe's own noisy frames, and draw one before and after, beside the checkpoint.
+    """Fit the denoiser to a probe's own noisy frames, and save a before-and-after picture beside the checkpoint.
 
-    Exits with 1, and writes nothing, if the fit does not beat the plain compound on held-out data.
+    The command exits with 1, and writes nothing, if the fit does not beat the plain compound on held-out data.
     """
     import time
 
@@ -53,18 +57,22 @@ def a2a(
     from usct_edge.training.a2a.models.checkpoint import A2ACheckpoint
     from usct_edge.training.shared.devices import choose_device
 
-    picture, start = output.with_suffix(".png"), None
+    picture = output.with_suffix(".png")
+    start = None
     refuse_existing(output, picture, overwrite=overwrite)
     if earlier is not None:
-        last = A2ACheckpoint.load(earlier)
-        for name, was, given in (("probe", last.probe, probe), ("preset", last.preset, preset)):
-            if None not in (was, given) and was != given:
-                raise UsctError(f"{earlier} is of the {name} {was!r}, not {given!r}. Leave out --continue-from.")
-        start, preset, probe = last.network, last.preset, probe or last.probe
+        previous = A2ACheckpoint.load(earlier)
+        for name, stored, given in (("probe", previous.probe, probe), ("preset", previous.preset, preset)):
+            if None not in (stored, given) and stored != given:
+                raise UsctError(f"{earlier} is of the {name} {stored!r}, not {given!r}. Leave out --continue-from.")
+        start = previous.network
+        preset = previous.preset
+        probe = probe or previous.probe
     samples, grid = read_samples(source, frames, key, axes)
     began = time.perf_counter()
     fitted = fit(samples, preset or "edge", probe, start, seed, choose_device(device))
-    seconds, gain_db = time.perf_counter() - began, fitted.provenance["held_out_gain_db"]
+    seconds = time.perf_counter() - began
+    gain_db = fitted.provenance["held_out_gain_db"]
     verdict = (
         f"{'beats' if gain_db > 0 else 'does not beat'} the plain compound on held-out transmits ({gain_db:+.3f} dB)"
     )
@@ -91,10 +99,15 @@ def a2a(
 
 @click.command("a2a-start")
 @train_options.checkpoint
-@click.option("--scanners", type=click.IntRange(1), default=600, help="Random ones, of six scenes and 30 MB each.")
-@click.option("--size", type=click.IntRange(64, 256), default=256, help="Of the scenes, in pixels.")
-@click.option("--minutes", type=options.Number(0, 1e5, min_open=True), default=8, help="Of training.")
-@click.option("--steps", "most_steps", type=click.IntRange(1), help="Train for this many, in place of --minutes.")
+@click.option(
+    "--scanners",
+    type=click.IntRange(1),
+    default=600,
+    help="The number of random scanners. Each has six scenes and takes 30 MB.",
+)
+@click.option("--size", type=click.IntRange(64, 256), default=256, help="The side of each scene, in pixels.")
+@click.option("--minutes", type=options.Number(0, 1e5, min_open=True), default=8, help="The training time.")
+@click.option("--steps", "most_steps", type=click.IntRange(1), help="Train for this many steps, in place of --minutes.")
 @click.option("--batch", type=click.IntRange(2), default=64)
 @options.seed
 @options.device
@@ -112,7 +125,7 @@ def a2a_start(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Make the weights that every edge denoiser starts from, on simulated scenes. The bundled a2a is these."""
+    """Pretrain the weights that every edge denoiser starts from, on simulated scenes. This made the bundled a2a."""
     import numpy as np
     import torch
 
@@ -123,16 +136,18 @@ def a2a_start(
     from usct_edge.training.shared.devices import choose_device, device_name
 
     refuse_existing(output, overwrite=overwrite)
-    where = choose_device(device)
+    torch_device = choose_device(device)
     torch.manual_seed(seed)
-    network, steps = pretrain(Bank(scanners, size, np.random.default_rng(seed), where), 60 * minutes, batch, most_steps)
+    network, steps = pretrain(
+        Bank(scanners, size, np.random.default_rng(seed), torch_device), 60 * minutes, batch, most_steps
+    )
     provenance = {
         "scanners": scanners,
         "size": size,
         "steps": steps,
         "batch": batch,
         "seed": seed,
-        "device": device_name(where),
+        "device": device_name(torch_device),
     }
     A2ACheckpoint("edge", network, provenance, None, USUAL_SHAPE).save(output)
     options.report(as_json, {"output": output, **provenance}, f"Wrote {output}, after {steps} steps.")

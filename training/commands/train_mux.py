@@ -1,3 +1,5 @@
+"""`usct-edge train mux`, which trains or fine-tunes MUX-USCT."""
+
 from pathlib import Path
 
 import click
@@ -6,7 +8,8 @@ from usct_edge.runtime.commands import options
 from usct_edge.runtime.core.errors import CheckError, UsctError
 from usct_edge.training.commands import train_options
 
-MOST_OF_FLAT = 0.8  # A model is delivered if its soft-tissue error is at most this share of the best flat maps'.
+# A model is written only if its soft-tissue MAE is at most this fraction of the MAE of the best flat maps.
+MAX_MAE_RATIO = 0.8
 POSITIVE = options.Number(0, 1e6, min_open=True)
 
 
@@ -21,9 +24,9 @@ POSITIVE = options.Number(0, 1e6, min_open=True)
 @click.option("--validation-split", type=options.FILE, help="Like --split.  [default: the last 5%, at most 256 frames]")
 @click.option("--epochs", type=POSITIVE, default=100, help="Passes over the data.")
 @click.option("--minutes", type=POSITIVE, help="Train for this long, in place of --epochs.")
-@click.option("--batch", type=click.IntRange(2), help="Frames a step.  [default: 32 on a GPU, 16 cached, else 4]")
-@click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: the preset's]")
-@click.option("--faults/--no-faults", default=None, help="Spoil the frames at random.  [default: for edge only]")
+@click.option("--batch", type=click.IntRange(2), help="Frames per step.  [default: 32 on a GPU, 16 cached, else 4]")
+@click.option("--learning-rate", type=POSITIVE, help="The peak learning rate.  [default: the preset's]")
+@click.option("--faults/--no-faults", default=None, help="Augment with random faults.  [default: for edge only]")
 @click.option(
     "--cache/--no-cache", default=None, help="Train edge from cached features.  [default: on one CPU process]"
 )
@@ -78,8 +81,9 @@ def mux(
     from usct_edge.training.shared.devices import choose_device, device_name, has_native_half_precision, process_group
 
     refuse_existing(output, overwrite=overwrite)
-    where, start = choose_device(device), Start.of(preset, continue_from)
-    state, cache_file = (output.with_name(output.name + ending) for ending in (".resume", ".cache"))
+    torch_device = choose_device(device)
+    start = Start.of(preset, continue_from)
+    resume_file, cache_file = (output.with_name(output.name + ending) for ending in (".resume", ".cache"))
     scanner = geometry_of(data, geometry, start.geometry)
     training, validation = training_sets(data, scanner, split, validation_split)
     if fit_geometry:
@@ -89,9 +93,10 @@ def mux(
     require_whole_band(training, start.preset)
     first_arrivals.check(training)
 
-    with process_group(where) as writes:
+    with process_group(torch_device) as is_main_process:
         torch.manual_seed(seed)
-        network, cuda = start.network(training.geometry).to(where), where.type == "cuda"
+        network = start.network(training.geometry).to(torch_device)
+        cuda = torch_device.type == "cuda"
         processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
         can_cache = isinstance(network, EdgeMux) and processes == 1
         if cache and not can_cache:
@@ -104,44 +109,50 @@ def mux(
             batch=batch,
             learning_rate=learning_rate or start.learning_rate(network),
             seed=seed,
-            mixed_precision=has_native_half_precision(where) if mixed_precision is None else mixed_precision,
+            mixed_precision=has_native_half_precision(torch_device) if mixed_precision is None else mixed_precision,
         )
-        damage = everyday_faults if (network.trains_with_faults if faults is None else faults) else None
+        augmentation = everyday_faults if (network.trains_with_faults if faults is None else faults) else None
         feed: FrameFeed | FeatureCache
         if cache and isinstance(network, EdgeMux):
             network.attention.requires_grad_(False)
-            feed = FeatureCache(cache_file, network, training, damage, seed)
+            feed = FeatureCache(cache_file, network, training, augmentation, seed)
         else:
-            feed = FrameFeed(Batches(training, where), damage)
+            feed = FrameFeed(Batches(training, torch_device), augmentation)
         trainer = Trainer(network, feed, schedule, start.sha256)
-        if trainer.resume(state) and writes:
-            click.echo(f"Resuming from step {trainer.progress.step} of {state}.", err=True)
-        elif writes:
+        if trainer.resume(resume_file) and is_main_process:
+            click.echo(f"Resuming from step {trainer.progress.step} of {resume_file}.", err=True)
+        elif is_main_process:
             click.echo(
-                f"Training on {len(training)} frames on {where}. If it stops, the same command resumes it.", err=True
+                f"Training on {len(training)} frames on {torch_device}. If it stops, the same command resumes it.",
+                err=True,
             )
         if isinstance(feed, FeatureCache):
             feed.build()
-        scores = trainer.fit(held_out := Batches(validation, where), state)
-        if not writes:
+        scores = trainer.fit(held_out := Batches(validation, torch_device), resume_file)
+        if not is_main_process:
             return
-        if not (keep_anyway or scores.soft_mae <= MOST_OF_FLAT * scores.flat_soft_mae):
+        if not (keep_anyway or scores.soft_mae <= MAX_MAE_RATIO * scores.flat_soft_mae):
             raise CheckError(
                 f"The model does not clearly beat a flat map, so it was not written. On {len(validation)} held-out "
-                f"frames: {scores}. Delete {state}, and train for longer or on more frames. To study this model, "
+                f"frames: {scores}. Delete {resume_file}, and train for longer or on more frames. To study this model, "
                 "repeat the command with --keep-anyway."
             )
-        factor = fit_uncertainty(network, FrameFeed(held_out, damage), seed)
-        how = {"steps": trainer.progress.step, "faults": damage is not None, "processes": processes, "cached": cache}
+        factor = fit_uncertainty(network, FrameFeed(held_out, augmentation), seed)
+        run_details = {
+            "steps": trainer.progress.step,
+            "faults": augmentation is not None,
+            "processes": processes,
+            "cached": cache,
+        }
         provenance = {
-            "training": asdict(schedule) | how,
+            "training": asdict(schedule) | run_details,
             "data": {"frames": len(training), "simulated": scans.summary(data)},
-            "device": device_name(where),
+            "device": device_name(torch_device),
             "validation": {"frames": len(validation), **asdict(scores), "uncertainty_factor": factor},
             "continued_from": start.provenance,
         }
         MuxCheckpoint(start.preset, network, provenance).save(output)
-        state.unlink()
+        resume_file.unlink()
         if isinstance(feed, FeatureCache):
             feed.delete()
         options.report(

@@ -1,1 +1,1 @@
-"""What the training of both models uses."""
+"""Training code that both models share."""

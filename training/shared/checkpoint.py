@@ -1,4 +1,4 @@
-"""Checkpoints: a preset's name, what it was made for, its weights and their history. Loading one never runs code."""
+"""A checkpoint stores a preset's name, its settings, its weights and their provenance. Loading never runs code."""
 
 import pickle
 import zipfile
@@ -20,6 +20,8 @@ AnyCheckpoint = TypeVar("AnyCheckpoint", bound="Checkpoint")
 
 @dataclass
 class Checkpoint(ABC):
+    """A network with its preset and provenance. Each kind of model has a subclass."""
+
     kind: ClassVar[str]
     # Weights and tuned constants are stored, but not code. A change to what a fixed stage computes needs a new format.
     format_version: ClassVar[int] = 1
@@ -30,28 +32,29 @@ class Checkpoint(ABC):
     @property
     @abstractmethod
     def made_for(self) -> dict[str, Any]:
-        """Plain data to store beside the weights."""
+        """The model's own settings, such as its geometry or probe, as plain data to store beside the weights."""
 
     @classmethod
     @abstractmethod
     def untrained(cls: type[AnyCheckpoint], content: dict[str, Any]) -> AnyCheckpoint:
-        """From what was stored, with a network that is ready for its weights."""
+        """Build a checkpoint from a file's `content`, with a network whose weights are not yet loaded."""
 
     @abstractmethod
     def deployed(self) -> tuple[nn.Module, manifest.Manifest]:
-        """A module from one raw frame to outputs by name, and its manifest, which starts from `described`."""
+        """Return the module that maps one raw frame to named outputs, and its manifest, built on `described`."""
 
     def migrated(self, weights: dict[str, torch.Tensor], format_version: int) -> dict[str, torch.Tensor]:
-        """Return weights of any format as today's network needs them to give the same results."""
+        """Convert weights stored in `format_version` to the current format, so that they give the same results."""
         return weights
 
     def described(self) -> dict[str, Any]:
+        """Return the manifest fields that all models share, for FP32 and with an empty self-test."""
         own = {"preset": self.preset, "provenance": self.provenance}
         return {"format_version": manifest.FORMAT_VERSION, "precision": "fp32", "self_test": {}, **own}
 
     @classmethod
     def load(cls: type[AnyCheckpoint], path: Path, **changes: Any) -> AnyCheckpoint:
-        """Read a checkpoint of this kind. `changes` replace what it was made for, such as its geometry."""
+        """Read a checkpoint of this kind. `changes` override its stored settings, such as its geometry."""
         with reading_checkpoint(path):
             content = load_data(path)
             if content["kind"] != cls.kind:
@@ -71,20 +74,23 @@ class Checkpoint(ABC):
         return checkpoint
 
     def save(self, path: Path) -> None:
+        """Write the checkpoint to `path` atomically, with its weights on the CPU."""
         weights = {name: value.cpu().contiguous() for name, value in self.network.state_dict().items()}
         content = {"format_version": self.format_version, "kind": self.kind, "preset": self.preset, **self.made_for}
         save_data(content | {"provenance": self.provenance, "weights": weights}, path)
 
 
 def save_data(content: dict[str, Any], path: Path) -> None:
-    # Through a stream, as torch.save would otherwise record the temporary file's name.
+    """Write tensors and plain data to `path` atomically."""
+    # torch.save is given a stream, because it would record the temporary file's name if it were given a path.
     with atomic_open(path) as stream:
         torch.save(content, stream)
 
 
 def load_data(path: Path) -> dict[str, Any]:
+    """Read tensors and plain data onto the CPU. Raise ValueError if a checksum fails or the file holds objects."""
     with zipfile.ZipFile(path) as archive:
-        if archive.testzip() is not None:  # PyTorch writes checksums, and never reads them.
+        if archive.testzip() is not None:  # PyTorch writes checksums, but never checks them.
             raise ValueError("it is damaged")
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
@@ -93,5 +99,5 @@ def load_data(path: Path) -> dict[str, Any]:
 
 
 def reading_checkpoint(path: Path) -> AbstractContextManager[None]:
-    """Report any error within the block as a fault of this checkpoint file."""
+    """Return a context manager that reports any error inside it as a problem with this checkpoint file."""
     return reading(path, "a usct-edge checkpoint", "Use the file that `usct-edge train` wrote.")

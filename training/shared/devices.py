@@ -1,4 +1,4 @@
-"""Where PyTorch computes: one device, or this process's share of a torchrun job."""
+"""Choosing the PyTorch device, and joining the process group of a torchrun job."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from usct_edge.runtime.core.errors import UsctError
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the device for "cpu", "cuda" or "auto". Under torchrun, the local rank selects the GPU."""
     if name == "cuda" and not torch.cuda.is_available():
         raise UsctError("CUDA was asked for, but PyTorch sees no GPU. Run usct-edge doctor, or pass --device cpu.")
     if name == "cpu" or not torch.cuda.is_available():
@@ -19,17 +20,18 @@ def choose_device(name: str) -> torch.device:
 
 
 def has_native_half_precision(device: torch.device) -> bool:
-    """Say whether mixed precision is faster here. A CPU with no bfloat16 instructions emulates them slowly."""
+    """Return whether mixed precision is faster on `device`. A CPU without BF16 instructions emulates them slowly."""
     return device.type == "cuda" or (torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
 
 
 def device_name(device: torch.device) -> str:
+    """Return the model name of a GPU, or "cpu"."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[bool]:
-    """Join the other processes if torchrun started this one. Yields whether this is the one that writes."""
+    """Join the process group if torchrun started this process. Yield True in the one process that writes files."""
     if not distributed.is_torchelastic_launched():
         yield True
         return

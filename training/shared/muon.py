@@ -1,6 +1,7 @@
-"""Muon (Jordan et al., 2024): momentum whose every update is made orthogonal, so that no direction of a layer lags.
+"""The Muon optimiser (Jordan et al., 2024): momentum with orthogonalised updates.
 
-PyTorch's own takes only matrices, and computes in bfloat16, which most CPUs must emulate.
+Orthogonal updates keep any direction of a layer from learning more slowly than the others. PyTorch's own Muon takes
+only matrices, and computes in BF16, which most CPUs must emulate.
 """
 
 from collections.abc import Iterable
@@ -8,16 +9,19 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Five rounds of this polynomial bring every singular value near 1.
+NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Five iterations of this polynomial bring every singular value near 1.
 ADAMW_RMS = 0.2  # Updates are scaled to the size of AdamW's, so that one learning rate serves both.
 
 
 class Muon(torch.optim.Optimizer):
+    """Muon with Nesterov momentum and decoupled weight decay, for weights of two or more dimensions."""
+
     def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.92) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update every weight from its gradient, which must exist. `closure` is ignored."""
         for group in self.param_groups:
             for weights in group["params"]:
                 if not (state := self.state[weights]):

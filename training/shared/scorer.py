@@ -1,4 +1,4 @@
-"""What `eval` asks of a model's scorer."""
+"""The interface between `eval` and a model's scorer."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +17,7 @@ class Request(NamedTuple):
     seed: int
     device: str
     overwrite: bool
-    # The rest are for one kind of model only.
+    # Each of the remaining fields applies to one kind of model only.
     split: Path | None
     scenarios: str
     fit_geometry: bool
@@ -33,7 +33,11 @@ SHARED_OPTIONS = Request._fields[: Request._fields.index("split")]
 
 
 class Scorer(NamedTuple):
-    """`score` takes an engine, the request and the report's facts. It adds to the facts, and returns them as text."""
+    """A model's scoring function, and the options of `eval` that are specific to it.
+
+    `score` takes an engine, the request and the report's facts. It adds its scores to the facts, and returns them as
+    text.
+    """
 
     score: Callable[[Any, Request, dict[str, Any]], str]
     own_options: tuple[str, ...]  # the fields of a Request that it reads, beyond the SHARED_OPTIONS

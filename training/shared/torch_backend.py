@@ -1,4 +1,4 @@
-"""A checkpoint as it is deployed, in PyTorch: the graph that is exported, and the answer that engines must match."""
+"""The PyTorch back end. It runs the module that is exported, and gives the outputs that engines must match."""
 
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from usct_edge.training.shared.devices import choose_device
 
 
 class TorchBackend(Backend):
-    """A checkpoint behind the runtime's interface. Being the reference, it has no answer to be tested against."""
+    """A back end that runs a checkpoint. It is the reference, so it has no stored outputs for a self-test."""
 
     def __init__(self, checkpoint: Checkpoint, path: Path, device: str = "cpu") -> None:
-        """`path` is the file that the checkpoint was read from, whose hash names the model."""
+        """Deploy `checkpoint` on `device`. `path` is its file, whose SHA-256 identifies the model."""
         self.device = choose_device(device)
         self.module, self.manifest = checkpoint.deployed()
         self.module.to(self.device)

@@ -1,1 +1,1 @@
-"""Reading users' data for A2A, and measuring what it holds."""
+"""Reading users' IQ frames, and estimating their signal and noise."""

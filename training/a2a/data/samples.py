@@ -1,4 +1,4 @@
-"""Frames of IQ that a denoiser can learn from, read from a user's files."""
+"""Reading IQ frames from a user's files, and checking that a denoiser can be fitted to them."""
 
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,11 @@ SMALLEST_SIDE = 16  # pixels
 
 
 class Sample:
-    """A frame that can be learned from. Raises FrameError for any other."""
+    """A frame that is checked and normalised for fitting. An unusable frame raises FrameError.
+
+    `pairs` is its IQ (N, H, W, 2), scaled to a standard deviation of 1. `live` lists the sub-apertures that have
+    signal.
+    """
 
     def __init__(self, frame: NDArray[Any]) -> None:
         pairs, _ = normalised(checks.as_pairs(frame), checks.SAMPLE_AXES)
@@ -30,7 +34,7 @@ class Sample:
             raise FrameError(
                 Code.TOO_FEW_ELEMENTS,
                 "Only one sub-aperture has any signal, so there is nothing to compare it with.",
-                "Mend the rest.",
+                "Repair the other sub-apertures.",
             )
         if min(pairs.shape[1:3]) < SMALLEST_SIDE:
             raise FrameError(
@@ -43,15 +47,20 @@ class Sample:
 
     @property
     def compound(self) -> NDArray[np.complex64]:
+        """The complex mean (H, W) of the sub-apertures."""
         return compound(self.pairs)
 
 
 def compound(pairs: Tensor) -> NDArray[np.complex64]:
+    """Return the complex mean (H, W) of the sub-apertures of IQ (N, H, W, 2)."""
     return torch.view_as_complex(pairs.mean(0).contiguous()).numpy(force=True)
 
 
 def read_samples(source: Path, most: int, key: str | None, axes: str | None) -> tuple[list[Sample], Grid | None]:
-    """Up to `most` frames from all over a file or folder, and the last one's grid. Bad ones are left out."""
+    """Return up to `most` frames, spread over a file or folder, and the last frame's grid.
+
+    Unusable frames are skipped. The others must all have the same shape.
+    """
     selection = Selection.of(source, partial(open_iq, key=key, axes=axes), most)
     places, samples = zip(*selection.usable(Sample, "Reading"), strict=True)
     if len(shapes := {tuple(sample.pairs.shape[:3]) for sample in samples}) > 1:

@@ -1,4 +1,4 @@
-"""The test-time trainer: it goes on fitting whichever probe a service is using, to that probe's latest frames."""
+"""The test-time trainer, which keeps fitting a service's denoiser to the latest frames of the probe in use."""
 
 import copy
 import time
@@ -23,26 +23,31 @@ from usct_edge.training.a2a.models.deployed import DeployedA2A
 from usct_edge.training.a2a.models.edge import EdgeA2A
 
 LOOK_EVERY_S = 0.25
-FIRST_TRIES = 3  # with no rest, as a small frame can fail the held-out test by chance
+# A probe on the built-in weights gets this many fits with no rest, as a small frame can fail the held-out test by
+# chance.
+FIRST_TRIES = 3
 
 
 class Round(NamedTuple):
+    """The result of one poll of the service, and of the fit that followed, if any."""
+
     outcome: str  # unreachable, waiting, kept, refused or accepted
     message: str
     probe: str | None = None
-    weights: str | None = None  # those that were accepted
+    weights: str | None = None  # the SHA-256 of the update, if it was accepted
 
 
 @dataclass
-class _Pace:
-    """When one probe may be fitted next."""
+class _FitSchedule:
+    """The state that decides when one probe may next be fitted."""
 
-    fitted_to: int | None = None  # the number of the newest frame at the last fit
+    last_fitted_frame: int | None = None  # the number of the newest frame at the last fit
     tries: int = 0
-    rested_at: float = 0.0  # on the monotonic clock
+    rest_ends_at: float = 0.0  # on the monotonic clock
 
 
 def update_of(fitted: A2ACheckpoint, parent: str) -> bytes:
+    """Return the sealed update for a fitted checkpoint, with its self-test. `parent` names the weights it replaces."""
     module, manifest = fitted.deployed()
     assert manifest.probe and manifest.base_sha256
     with torch.no_grad():
@@ -52,33 +57,36 @@ def update_of(fitted: A2ACheckpoint, parent: str) -> bytes:
 
 
 class Adapter:
-    """It keeps nothing that matters: each round starts from the weights that the service says are active."""
+    """The trainer for one service. It keeps no fitted weights: each round starts from the service's active weights."""
 
     def __init__(self, client: Client, base: A2ACheckpoint, device: torch.device, seed: int) -> None:
         if not isinstance(base.network, EdgeA2A):
             raise UsctError("Only the edge preset is adapted while it runs. Pass an edge denoiser as --checkpoint.")
-        self.client, self.network, self.device, self.seed = client, base.network, device, seed
+        self.client = client
+        self.network = base.network
+        self.device = device
+        self.seed = seed
         self.base_sha256 = DeployedA2A(base.network).for_updates()["base_sha256"]
 
     def rounds(self, rest_s: float) -> Iterator[Round]:
-        """Fit the probe in use again and again, and yield what came of each look at the service. It never ends.
+        """Poll the service for ever, fit the probe in use when it is due, and yield each outcome.
 
         Each probe rests for `rest_s` after its own fit, whichever probes are used meanwhile.
         """
-        paces: dict[tuple[str, str | None], _Pace] = defaultdict(_Pace)  # by the run and the probe
+        schedules: dict[tuple[str, str | None], _FitSchedule] = defaultdict(_FitSchedule)  # keyed by run and probe
         while True:
             try:
                 status = self.client.status()
                 current = msgspec.convert(status["weights"], WeightStatus)
-                pace = paces[status["run"], current.probe]
+                schedule = schedules[status["run"], current.probe]
                 if reason := self._reason_to_wait(current):
                     yield Round("waiting", reason, current.probe)
-                elif current.newest_frame != pace.fitted_to and time.monotonic() > pace.rested_at:
-                    yield (done := self._round(current))
-                    pace.fitted_to = current.newest_frame
-                    pace.tries += 1
-                    if done.outcome == "accepted" or not current.built_in or pace.tries >= FIRST_TRIES:
-                        pace.rested_at = time.monotonic() + rest_s
+                elif current.newest_frame != schedule.last_fitted_frame and time.monotonic() > schedule.rest_ends_at:
+                    yield (result := self._round(current))
+                    schedule.last_fitted_frame = current.newest_frame
+                    schedule.tries += 1
+                    if result.outcome == "accepted" or not current.built_in or schedule.tries >= FIRST_TRIES:
+                        schedule.rest_ends_at = time.monotonic() + rest_s
             except Unreachable as error:
                 yield Round("unreachable", str(error))
             except CheckError as error:  # such as a busy service
@@ -99,7 +107,8 @@ class Adapter:
     def _round(self, current: WeightStatus) -> Round:
         probe = current.probe
         assert probe is not None
-        began, start = time.monotonic(), copy.deepcopy(self.network)
+        began = time.monotonic()
+        start = copy.deepcopy(self.network)
         start.thaw({name.removeprefix("network."): torch.tensor(t.values) for name, t in current.adaptable.items()})
         try:
             samples = [Sample(frame) for frame in self.client.recent(probe)]

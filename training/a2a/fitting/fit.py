@@ -1,4 +1,4 @@
-"""Fitting a denoiser to a probe's frames, and judging whether the result is worth delivering."""
+"""Fitting a denoiser to a probe's frames, and validating the result on held-out data."""
 
 import copy
 from collections.abc import Sequence
@@ -29,11 +29,15 @@ def fit(
     seed: int = 0,
     device: torch.device | None = None,
 ) -> A2ACheckpoint:
-    """`start` is left as it is. The provenance's `held_out_gain_db` is positive if the fit beats the plain compound."""
+    """Fit a denoiser to `samples`, and return its checkpoint. The fit begins from a copy of `start`, if given.
+
+    In the provenance, `held_out_gain_db` is positive if the result beats the plain compound, and `kept_start` is true
+    if the starting weights were kept.
+    """
     apertures, height, width, _ = samples[0].pairs.shape
     if start is not None and start.apertures not in (None, apertures):
         raise UsctError(
-            f"The frames have {apertures} sub-apertures, and the earlier fit {start.apertures}. Fit afresh."
+            f"The frames have {apertures} sub-apertures, and the earlier fit {start.apertures}. Start a new fit."
         )
     torch.manual_seed(seed)
     network = copy.deepcopy(start or (starting_weights() if preset == "edge" else PaperA2A(apertures))).to(device)
@@ -41,8 +45,8 @@ def fit(
     frames = [sample.pairs[sample.live].to(device) for sample in samples]
     surveys = [survey(surveyor, frame) for frame in frames]
 
-    def judged(network: Denoiser) -> float:
-        torch.manual_seed(seed)  # the same noise for all
+    def validation_gain_db(network: Denoiser) -> float:
+        torch.manual_seed(seed)  # Every network is scored with the same noise.
         gains = [
             held_out_gain_db(lambda iq: network(iq)["denoised"], frames[n], surveys[n], network.apertures or 2)
             for n in spread(len(frames), JUDGED_FRAMES)
@@ -54,10 +58,19 @@ def fit(
         steps = fit_edge(network, surveys)
     else:
         steps = fit_paper(network, [sample.pairs.to(device) for sample in samples])
-    gain_db, kept = judged(network), False
+    gain_db = validation_gain_db(network)
+    kept_start = False
     if all(map(torch.equal, before.parameters(), network.parameters())):
-        kept = True
-    elif (start or preset == "edge") and (earlier_db := judged(before)) >= gain_db:
-        network, gain_db, kept = before, earlier_db, True
-    provenance = {"frames": len(samples), "steps": steps, "seed": seed, "held_out_gain_db": gain_db, "kept_start": kept}
+        kept_start = True
+    elif (start or preset == "edge") and (earlier_db := validation_gain_db(before)) >= gain_db:
+        network = before
+        gain_db = earlier_db
+        kept_start = True
+    provenance = {
+        "frames": len(samples),
+        "steps": steps,
+        "seed": seed,
+        "held_out_gain_db": gain_db,
+        "kept_start": kept_start,
+    }
     return A2ACheckpoint(preset, network.cpu(), provenance, probe, (apertures, height, width))

@@ -1,4 +1,4 @@
-"""Test-time training as the paper gives it: shuffle the apertures, swap them, and stop when the contrast settles."""
+"""Test-time training as published: shuffled sub-apertures, a swap loss and a contrastive loss, with early stopping."""
 
 from collections.abc import Sequence
 
@@ -10,15 +10,19 @@ from usct_edge.training.a2a.data.tiles import held_out
 from usct_edge.training.a2a.models.complex_layers import modulus, padded
 from usct_edge.training.a2a.models.paper import WIDTHS, PaperA2A, contrastive_loss, swap_loss
 
-LEARNING_RATE, L2 = 1e-3, 1e-5
-WINDOW, LEAST_FALL, MOST_STEPS = 25, 0.002, 1000  # A plateau is a window of steps that falls by less than this share.
+LEARNING_RATE = 1e-3
+L2 = 1e-5
+# Training stops when the mean contrastive loss of WINDOW steps falls by less than the fraction LEAST_FALL.
+WINDOW = 25
+LEAST_FALL = 0.002
+MOST_STEPS = 1000
 
 
 def fit_paper(network: PaperA2A, frames: Sequence[Tensor], learning_rate: float = LEARNING_RATE) -> int:
-    """Frames are (N, H, W, 2). Returns the number of steps."""
+    """Fit `network` in place to frames (N, H, W, 2), set its output level, and return the number of steps."""
     optimizer = torch.optim.Adam(network.train().parameters(), learning_rate, weight_decay=L2)
     inputs = [network.channels(frame)[0].unflatten(1, (-1, 2)) for frame in frames]
-    counted = [padded(~held_out(frame) & frame.any(3).any(0), 2 ** len(WIDTHS[1:])) for frame in frames]
+    loss_masks = [padded(~held_out(frame) & frame.any(3).any(0), 2 ** len(WIDTHS[1:])) for frame in frames]
     history: list[Tensor] = []
     for step in trange(MOST_STEPS, desc="Fitting", unit="step", leave=False, disable=None):
         first = torch.randperm(network.apertures)
@@ -27,11 +31,11 @@ def fit_paper(network: PaperA2A, frames: Sequence[Tensor], learning_rate: float 
         pair = torch.cat([inputs[step % len(frames)][:, order] for order in (first, second)]).flatten(1, 2)
         anatomy, noise = network.anatomy(pair), network.noise(pair)
         decoded = network.decoder([a + n for a, n in zip(anatomy, noise, strict=True)])
-        contrast = contrastive_loss(list(map(modulus, anatomy)), list(map(modulus, noise)))
+        contrastive = contrastive_loss(list(map(modulus, anatomy)), list(map(modulus, noise)))
         optimizer.zero_grad()
-        (swap_loss(decoded, pair.flip(0), counted[step % len(frames)]) + contrast).backward()
+        (swap_loss(decoded, pair.flip(0), loss_masks[step % len(frames)]) + contrastive).backward()
         optimizer.step()
-        history.append(contrast.detach())
+        history.append(contrastive.detach())
         if len(history) % WINDOW == 0 and len(history) > WINDOW:
             before, now = torch.stack(history[-2 * WINDOW :]).reshape(2, -1).mean(1).tolist()
             if before - now < LEAST_FALL * before:

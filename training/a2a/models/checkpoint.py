@@ -1,4 +1,4 @@
-"""A denoiser's checkpoint."""
+"""The checkpoint of an A2A denoiser, and the bundled starting weights."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from usct_edge.training.a2a.models.edge import EdgeA2A, Tuning
 from usct_edge.training.a2a.models.paper import PaperA2A
 from usct_edge.training.shared.checkpoint import Checkpoint
 
-# Checkpoints that store no tuning, or no tie, were all fitted with these. They must never change.
+# A checkpoint that stores no `tuning` or no `tie` was fitted with these values, so they must never change.
 UNSTATED_TUNING = Tuning(least_gain=0.1, sharpness=1.25, clutter_slack=1.1)
 UNSTATED_TIE = 0.004
 

@@ -1,4 +1,4 @@
-"""A denoiser as it is deployed."""
+"""The deployed form of a denoiser, which is the module that is exported."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ Denoiser = EdgeA2A | PaperA2A
 
 
 class DeployedA2A(nn.Module):
-    """One frame (N, H, W, 2) in. Out: `denoised` like it, `bmode_db` (H, W) with its peak at 0, and `power`."""
+    """A frozen copy of a denoiser, with the B-mode image as an extra output."""
 
     def __init__(self, network: Denoiser) -> None:
         super().__init__()
@@ -24,7 +24,10 @@ class DeployedA2A(nn.Module):
         self.eval()
 
     def for_updates(self) -> dict[str, Any]:
-        """The manifest's account of which weights an update replaces, and which it relies on."""
+        """Return the manifest fields for updates: the adaptable weights, and the SHA-256 of all the other weights.
+
+        The `paper` preset takes no updates, so its result is empty.
+        """
         if not isinstance(self.network, EdgeA2A):
             return {}
         weights = {name: StoredTensor.of(values.numpy(force=True)) for name, values in self.named_parameters()}
@@ -32,9 +35,10 @@ class DeployedA2A(nn.Module):
         return {"adaptable": adaptable, "base_sha256": sha256(msgspec.json.encode(weights))}
 
     def forward(self, iq: Tensor) -> dict[str, Tensor]:
+        """Denoise IQ (N, H, W, 2). Return `denoised` (same shape), `power` (1,) and `bmode_db` (H, W), peak 0 dB."""
         outputs = self.network(iq)
         apertures, height, width, _ = iq.shape
-        # Products and a transposition, as ONNX Runtime is slow to sum along a first or a short axis.
+        # ONNX Runtime is slow to sum along a first or a short axis, so this uses a matrix product and a transpose.
         compound = iq.new_ones(1, apertures) @ outputs["denoised"].flatten(1)
         real, imaginary = (compound * compound).reshape(-1, 2).T.split(1)
         power = (real + imaginary).reshape(height, width)

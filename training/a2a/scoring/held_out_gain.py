@@ -1,4 +1,4 @@
-"""Whether a denoiser beats the plain compound, on measured data: denoise some transmits, and score against the rest."""
+"""A test of a denoiser that needs no clean label: it denoises some transmits, and scores them against the rest."""
 
 import math
 from collections.abc import Callable
@@ -10,20 +10,24 @@ from usct_edge.training.a2a.data.smoothing import smoothed
 from usct_edge.training.a2a.data.survey import Survey
 from usct_edge.training.a2a.data.tiles import held_out
 
-BEYOND_CHANCE = 12  # Noise alone passes this about once in 100,000 times.
+BEYOND_CHANCE = 12  # Noise alone exceeds this coherence threshold about once in 100,000 times.
 
 
 @torch.no_grad()
 def held_out_gain_db(denoise: Callable[[Tensor], Tensor], frame: Tensor, survey: Survey, apertures: int) -> float:
-    """How much better the even apertures' compound foretells the odd ones' once it is denoised, and the reverse.
+    """Return how much denoising improves the prediction of one half of the sub-apertures from the other, in dB.
 
-    Only held-out pixels count, by inverse local power, and both images get their best single gain. The target's own
-    noise stays in both errors, so the figure is far smaller than the fall in true error. `denoise` takes and gives
-    (`apertures`, H, W, 2). As two apertures leave only one to denoise, it is given copies of the half's compound with
-    fresh noise that cancels in their sum.
+    The compound of the even sub-apertures of `frame` (N, H, W, 2) predicts that of the odd ones, and the reverse. Only
+    held-out pixels count, weighted by inverse local power, and each prediction gets its least-squares gain. The
+    target's own noise stays in both errors, so the result is far smaller than the reduction in true error. It is 0 if
+    the halves have no signal in common.
+
+    `denoise` takes and returns (`apertures`, H, W, 2). Half of a two-aperture frame is only one sub-aperture, so
+    `denoise` is given copies of the half's compound, with fresh noise that cancels in their sum.
     """
-    iq, errors = torch.view_as_complex(frame), torch.zeros(2, device=frame.device)
-    if not _share_tissue(iq[::2].mean(0), iq[1::2].mean(0), survey):
+    iq = torch.view_as_complex(frame)
+    errors = torch.zeros(2, device=frame.device)
+    if not _are_correlated(iq[::2].mean(0), iq[1::2].mean(0), survey):
         return 0.0
     for given, other in ((iq[::2], iq[1::2]), (iq[1::2], iq[::2])):
         plain, target = given.mean(0), other.mean(0)
@@ -39,11 +43,11 @@ def held_out_gain_db(denoise: Callable[[Tensor], Tensor], frame: Tensor, survey:
     return float(10 * (errors[0] / errors[1]).log10())
 
 
-def _share_tissue(one: Tensor, other: Tensor, survey: Survey) -> bool:
-    """Where the halves have nothing in common, any gain is chance."""
+def _are_correlated(one: Tensor, other: Tensor, survey: Survey) -> bool:
+    """Return whether two complex images (H, W) are correlated beyond chance. If not, any gain is due to chance."""
     products = one * other.conj()
-    independent = survey.noise.mean().square() / survey.noise.square().mean()  # the share of pixels that are
-    # As they are, for a little tissue in much noise; and levelled, for a few bright wires.
+    independent = survey.noise.mean().square() / survey.noise.square().mean()  # the fraction of independent pixels
+    # The raw products detect a little tissue in much noise. The locally normalised ones detect a few bright wires.
     return any(
         each.sum().abs().square() * independent > BEYOND_CHANCE * each.abs().square().sum()
         for each in (products, products / smoothed(products.abs(), [6, 6]).clamp(min=1e-12))

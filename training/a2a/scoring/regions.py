@@ -13,7 +13,7 @@ from usct_edge.training.a2a.scoring import metrics
 
 
 def scored_regions(frames: IqFrames, file: Path | None, discs: Sequence[str]) -> Regions:
-    """Return the data's own regions, unless a file names others. Discs replace either."""
+    """Return the masks (H, W) to score: those in `file` if given, or else the data's own. Discs override either."""
     shape = frames.shape[1:]
     if discs and frames.grid is None:
         logging.getLogger(__name__).warning("%s has no grid, so the discs are in pixels.", frames.path)

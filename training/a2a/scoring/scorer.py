@@ -1,4 +1,4 @@
-"""`eval` for IQ: a denoiser's scores beside the plain compound's."""
+"""`eval` for IQ, which compares a denoiser's scores with those of the plain compound."""
 
 import json
 from collections.abc import Iterator
@@ -37,11 +37,14 @@ Scores = dict[str, dict[str, float]]  # by image: plain, denoised, noise-free
 
 
 class Evaluation(NamedTuple):
+    """A denoiser's scores on the frames of one file."""
+
     by_frame: dict[int, Scores]
     held_out_gain_db: float
     images: dict[str, NDArray[Any]]  # the first frame's compounds
 
     def pooled(self, statistic: Any) -> Scores:
+        """Reduce each score over the frames with `statistic`, such as `np.mean`, and round it to four decimals."""
         rows = list(self.by_frame.values())
         return {
             image: {name: round(float(statistic([row[image][name] for row in rows])), 4) for name in names}
@@ -49,6 +52,7 @@ class Evaluation(NamedTuple):
         }
 
     def as_json(self) -> dict[str, Any]:
+        """Return the scores as plain data: their means, their standard deviations, and each frame's values."""
         return {
             "frames": len(self.by_frame),
             "held_out_gain_db": self.held_out_gain_db,
@@ -68,13 +72,16 @@ class Evaluation(NamedTuple):
 
 def score(engine: A2AEngine, request: Request, facts: dict[str, Any]) -> str:
     """Score a denoiser on one file of IQ. Add the scores to the `facts`, and return them as a table."""
-    data, output, frame, frames = request.data, request.output, request.frame, request.frames
+    data = request.data
+    output = request.output
+    frame = request.frame
+    frames = request.frames
     if output is not None:
         refuse_existing(*(output / name for name in FILES), overwrite=request.overwrite)
     if data.is_dir():
         raise UsctError(f"{data} is a folder, but regions belong to one scene. Name one file of IQ.")
     torch.manual_seed(request.seed)
-    with open_iq(data, request.key, request.axes) as iq, _noise_free(iq, request.axes) as answers:
+    with open_iq(data, request.key, request.axes) as iq, _noise_free(iq, request.axes) as clean_frames:
         if frame is not None and (frames is not None or frame >= len(iq)):
             raise UsctError(f"--frame is one of 0 to {len(iq) - 1}, and takes the place of --frames.")
         if request.pixel_mm:
@@ -82,22 +89,24 @@ def score(engine: A2AEngine, request: Request, facts: dict[str, Any]) -> str:
                 raise UsctError(f"{data} has a grid of its own. Leave out --pixel-mm.")
             iq.grid = Grid.even(iq.shape[1:], read_spacing(request.pixel_mm))
         masks = scored_regions(iq, request.regions, request.disc)
-        found = evaluate(engine, iq, answers, masks, spread(len(iq), frames or len(iq)) if frame is None else [frame])
-    facts |= found.as_json() | {
+        evaluation = evaluate(
+            engine, iq, clean_frames, masks, spread(len(iq), frames or len(iq)) if frame is None else [frame]
+        )
+    facts |= evaluation.as_json() | {
         "discs": request.disc,
         "region_pixels": {name: int(mask.sum()) for name, mask in masks.items()},
     }
     if output is not None:
         atomic_write(output / SCORES, json.dumps(facts, indent=2).encode())
-        index, shown = next(iter(found.by_frame.items()))
-        images = {_title(name, index, shown[name]): image for name, image in found.images.items()}
+        index, first_scores = next(iter(evaluation.by_frame.items()))
+        images = {_title(name, index, first_scores[name]): image for name, image in evaluation.images.items()}
         figure = side_by_side(
             [images], [iq.grid], dynamic_range_db=request.dynamic_range or DYNAMIC_RANGE_DB, regions=masks
         )
         for name in FIGURES:
             with atomic_open(output / name) as stream:
                 figure.savefig(stream, format=name[-3:], dpi=300, bbox_inches="tight", metadata={"CreationDate": None})
-    return str(found)
+    return str(evaluation)
 
 
 SCORER = Scorer(score, ("frame", "dynamic_range", "pixel_mm", "key", "axes"))
@@ -111,31 +120,35 @@ def _title(name: str, index: int, scores: dict[str, float]) -> str:
 def evaluate(
     engine: A2AEngine, frames: IqFrames, answers: IqFrames | None, regions: Regions, indices: list[int]
 ) -> Evaluation:
+    """Denoise and score the frames at `indices`, skipping unusable ones. `answers` is the noise-free IQ, if any."""
+
     def denoise(pairs: Tensor) -> Tensor:
         return torch.from_numpy(engine.outputs(pairs.numpy())["denoised"])
 
-    by_frame, first, gains, surveyor = dict[int, Scores](), dict[str, Any](), [], starting_weights()
+    by_frame = dict[int, Scores]()
+    first_images = dict[str, Any]()
+    gains = []
+    surveyor = starting_weights()
     chosen = Selection(lambda _: nullcontext(frames), [(frames.path, index) for index in indices])
     for (_, index), (frame, sample, denoised) in chosen.usable(lambda f: (f, Sample(f), engine(f).iq), "Scoring"):
         clean = None if answers is None else answers[index % len(answers)].mean(0)
         images = {"plain": frame.mean(0), "denoised": denoised.mean(0)}
         by_frame[index] = {name: metrics.scores(image, regions, clean, frames.grid) for name, image in images.items()}
         if clean is not None:
-            images["noise-free"], by_frame[index]["noise-free"] = (
-                clean,
-                metrics.scores(clean, regions, None, frames.grid),
-            )
-        first, live = first or images, sample.pairs[sample.live]
+            images["noise-free"] = clean
+            by_frame[index]["noise-free"] = metrics.scores(clean, regions, None, frames.grid)
+        first_images = first_images or images
+        live = sample.pairs[sample.live]
         gains.append(held_out_gain_db(denoise, live, survey(surveyor, live), engine.manifest.apertures or 2))
-    return Evaluation(by_frame, round(float(np.mean(gains)), 4), first)
+    return Evaluation(by_frame, round(float(np.mean(gains)), 4), first_images)
 
 
 @contextmanager
 def _noise_free(frames: IqFrames, axes: str | None) -> Iterator[IqFrames | None]:
-    """One frame may stand for all."""
+    """Open the file's noise-free IQ, or yield None if it has none. One noise-free frame may serve for all frames."""
     with open_arrays(frames.path) as arrays:
         has_clean = CLEAN in arrays
     with open_iq(frames.path, CLEAN, axes) if has_clean else nullcontext() as clean:
         if clean is not None and (clean.shape != frames.shape or len(clean) not in (1, len(frames))):
-            raise UsctError(f"{CLEAN} in {frames.path} has another shape than the IQ. Save the two alike.")
+            raise UsctError(f"{CLEAN} in {frames.path} has another shape than the IQ. Save both with one shape.")
         yield clean
