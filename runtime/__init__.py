@@ -1,4 +1,4 @@
-"""What a cart needs: frames in, engines, probe health and results out. It never imports PyTorch."""
+"""The runtime for an ultrasound cart: frame input, engines, probe health and results. It never imports PyTorch."""
 
 import os
 from importlib import import_module
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from usct_edge.runtime.models.mux.limits import Limits
     from usct_edge.runtime.service.client import Client
 
-# ONNX Runtime's own builds report to their maker over the network, unless this is set before they are imported.
+# Official ONNX Runtime builds send telemetry over the network unless this is set before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Client", "Engine", "FrameError", "Health", "Limits", "Result", "UsctError", "load", "open_iq"]

@@ -27,27 +27,33 @@ COMMANDS = {
     "doctor": ("calibration", "Say what this machine can run, prove it, and say how to mend what it cannot."),
 }
 TRAINING_PACKAGES = "torch", "deepwave", "numba", "onnxscript", "pymust", "threadpoolctl"
-STANDARD_OUTPUT = "usct_edge.stdout"  # its key in click's context
+STANDARD_OUTPUT = "usct_edge.stdout"  # the key of the real standard output in click's `Context.meta`
 EXTRAS = dict.fromkeys(TRAINING_PACKAGES, "train") | dict.fromkeys(("av", "pyigtl"), "viewers")
 
 
 class Commands(click.Group):
+    """A command group that imports its subcommands lazily."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Return the subcommand names in the order of COMMANDS."""
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import and return a subcommand, or return None if the name is unknown."""
         if cmd_name not in COMMANDS:
             return None
         return import_module(f"usct_edge.{COMMANDS[cmd_name][0]}.commands.{cmd_name}").command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the command list of --help without importing any subcommand."""
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
+        """Run a subcommand, and turn each expected error into a message and an exit status."""
         as_json = "--json" in ctx.args
         ctx.meta[STANDARD_OUTPUT] = sys.stdout
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
+        old_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
         try:
             # Whatever a command or a library prints goes to standard error, so that standard output is only JSON.
             with redirect_stdout(sys.stderr) if as_json else nullcontext():
@@ -59,17 +65,21 @@ class Commands(click.Group):
         except ModuleNotFoundError as error:
             if error.name not in EXTRAS:
                 raise
-            message, status = f"This command needs {error.name}. Run: {install_command(EXTRAS[error.name])}", 2
+            message = f"This command needs {error.name}. Run: {install_command(EXTRAS[error.name])}"
+            status = 2
         except BrokenPipeError:
-            raise  # click ends quietly on this one
+            raise  # click exits quietly on a broken pipe.
         except KeyboardInterrupt:
-            message, status = "Stopped by a signal before the work was done.", 2
+            message = "Stopped by a signal before the work was done."
+            status = 2
         except OSError as error:
-            message, status = f"{error}. Check the path, its permissions and the free space.", 2
+            message = f"{error}. Check the path, its permissions and the free space."
+            status = 2
         except UsctError as error:
-            message, status = str(error), 1 if isinstance(error, CheckError) else 2
+            message = str(error)
+            status = 1 if isinstance(error, CheckError) else 2
         finally:
-            signal.signal(signal.SIGTERM, before)
+            signal.signal(signal.SIGTERM, old_handler)
         click.echo(f"Error: {message}", err=True)
         with suppress(OSError):  # Standard output may be what failed.
             click.echo(json.dumps({"error": message}) + "\n" if as_json else "", nl=False)

@@ -1,4 +1,4 @@
-"""What an engine asks of a back end."""
+"""The interface between an engine and a back end."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -22,6 +22,8 @@ class BackendOptions(NamedTuple):
 
 
 class Backend(ABC):
+    """A loaded model graph that can run frames."""
+
     name: str  # what runs the model, and where
     manifest: Manifest
     digest: str  # SHA-256 of the model file
@@ -29,16 +31,18 @@ class Backend(ABC):
 
     @abstractmethod
     def run(self, frame: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
-        """From a frame of any real type to outputs that are the caller's to keep."""
+        """Run a frame of any real dtype, and return the outputs by name. The caller owns the returned arrays."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free the back end's resources."""
 
     def updated(self, manifest: Manifest) -> "Backend":
-        """Another, with this manifest's adaptable weights. This one is left as it is, and may be running meanwhile."""
+        """Return a new back end with this manifest's adaptable weights. This one is unchanged, and may keep running."""
         raise NotImplementedError
 
     def shape_for(self, frame: NDArray[Any]) -> tuple[int, ...]:
+        """Return the graph's input shape for a frame: the declared shape, or the frame's own if an axis is dynamic."""
         return frame.shape if -1 in self.input_shape else self.input_shape
 
 

@@ -1,4 +1,4 @@
-"""The Python packages through which a plan can reach CUDA, and the choice between them."""
+"""The choice between the Python CUDA bindings that can run a TensorRT plan."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from usct_edge.runtime.core.errors import UsctError, install_command
 
 
 class Choice(NamedTuple):
-    """One binding. `open` imports its `package`."""
+    """One CUDA binding: its package, and a function that imports the package and opens CUDA."""
 
     package: str
     open: Callable[[], Cuda]

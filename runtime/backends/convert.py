@@ -1,4 +1,4 @@
-"""A frame of any real type into a single-precision buffer."""
+"""Conversion of a frame of any real dtype into an FP32 buffer."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,48 +8,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-SHARED_FROM = 1 << 20  # samples
+PARALLEL_MIN_SAMPLES = 1 << 20
 MOST_THREADS = 8  # A frame's operators are too small to gain from more.
-LOOKED_UP_AT_ONCE = 1 << 16  # NumPy widens the indices to 64 bits, and this many of those stay in the CPU's cache.
+LOOKUP_BATCH = 1 << 16  # NumPy widens the indices to 64 bits, and this many of those stay in the CPU's cache.
 
 
 def threads() -> int:
-    """Return how many threads to use. Libraries count the host's cores, however few of them this process may use."""
+    """Return the number of threads to use. Libraries would count all host cores, even those this process cannot use."""
     return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_THREADS)
 
 
 def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
-    into = buffer.reshape(frame.shape)
-    if frame.size < SHARED_FROM:
-        _copy(into, frame)
+    """Copy a frame into a contiguous FP32 buffer of the same size. A large frame is copied by several threads."""
+    target = buffer.reshape(frame.shape)
+    if frame.size < PARALLEL_MIN_SAMPLES:
+        _copy(target, frame)
         return
-    # One core cannot fill the memory's bandwidth, and the back end's threads are idle meanwhile.
-    mine, *others = zip(np.array_split(into, threads()), np.array_split(frame, threads()), strict=True)
-    helping = [_helpers(os.getpid()).submit(_copy, *part) for part in others]
-    _copy(*mine)
-    for part in helping:
-        part.result()
+    # One core cannot saturate the memory bandwidth, and the back end's threads are idle during the copy.
+    own_part, *other_parts = zip(np.array_split(target, threads()), np.array_split(frame, threads()), strict=True)
+    futures = [_thread_pool(os.getpid()).submit(_copy, *part) for part in other_parts]
+    _copy(*own_part)
+    for future in futures:
+        future.result()
 
 
-def _copy(into: NDArray[np.float32], frame: NDArray[Any]) -> None:
+def _copy(target: NDArray[np.float32], frame: NDArray[Any]) -> None:
     if frame.dtype == np.float16:
-        # NumPy's own cast is slow on echoes, most of which are subnormal in half precision.
-        bits, flat = frame.ravel().view(np.uint16), into.reshape(-1)
-        for start in range(0, len(bits), LOOKED_UP_AT_ONCE):
-            part = slice(start, start + LOOKED_UP_AT_ONCE)
-            _every_half().take(bits[part], out=flat[part], mode="wrap")
+        # NumPy's cast is slow on echoes, because most of their samples are subnormal in FP16.
+        bits = frame.ravel().view(np.uint16)
+        flat = target.reshape(-1)
+        for start in range(0, len(bits), LOOKUP_BATCH):
+            part = slice(start, start + LOOKUP_BATCH)
+            _fp16_table().take(bits[part], out=flat[part], mode="wrap")
         return
-    # A value past single precision becomes infinite, which the engine sees in the outputs and rescales.
+    # A value beyond the FP32 range becomes infinite. The engine sees that in the outputs, and rescales the frame.
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        np.copyto(into, frame, casting="unsafe")
+        np.copyto(target, frame, casting="unsafe")
 
 
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, as threads do not survive a fork."""
+def _thread_pool(process: int) -> ThreadPoolExecutor:
+    """Return one pool for each process ID, because threads do not survive a fork."""
     return ThreadPoolExecutor(threads())
 
 
 @cache
-def _every_half() -> NDArray[np.float32]:
+def _fp16_table() -> NDArray[np.float32]:
+    """Return the FP32 value of every FP16 bit pattern."""
     return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

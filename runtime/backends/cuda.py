@@ -10,39 +10,49 @@ from numpy.typing import NDArray
 
 
 class Buffer(NamedTuple):
+    """A pinned host array and its address on the GPU."""
+
     host: NDArray[np.float32]  # page-locked
-    device: int  # the address of its twin on the GPU or, if it is mapped, of the same memory
+    device: int  # the address of the GPU copy or, if the buffer is mapped, of the host memory itself
     is_mapped: bool
 
 
 class Cuda(ABC):
-    """Everything but `close` is called inside `current()`. Failures raise."""
+    """The CUDA operations that a plan needs. A failed operation raises an exception.
+
+    Call every other method but `close` inside `current()`.
+    """
 
     stream: int
     is_integrated: bool  # The GPU shares the CPU's memory, as on a Jetson, and can map it.
 
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
-        """Make the context current on this thread, and put back what was there."""
+        """Make the context current on this thread, and restore the previous context on exit."""
 
     @abstractmethod
     def allocate(self, shape: tuple[int, ...], mapped: bool = False) -> Buffer:
-        """Return memory that lasts until `close`. The GPU reads and writes a mapped buffer in place."""
+        """Return an FP32 buffer that lasts until `close`. The GPU reads and writes a mapped buffer in place."""
 
     @abstractmethod
     def upload(self, buffer: Buffer) -> None:
-        """Queue a copy on the stream."""
+        """Queue a host-to-device copy on the stream."""
 
     @abstractmethod
     def download(self, buffer: Buffer) -> None:
-        """Queue a copy on the stream."""
+        """Queue a device-to-host copy on the stream."""
 
     @abstractmethod
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait until all work on the stream has finished."""
 
     @abstractmethod
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        """The cheapest call that queues the same work as `enqueue`. It ends the one recorded before."""
+        """Return the fastest function that queues the same work as `enqueue`, such as a CUDA graph launch.
+
+        The function that the previous call returned becomes invalid.
+        """
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free the buffers and the stream, and release the context."""

@@ -14,7 +14,7 @@ from usct_edge.runtime.core.errors import UsctError
 
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
-    """Every driver call returns its status first, and its result, if it has one, second."""
+    """Call a CUDA driver function, and return its result if it has one. Raises UsctError on an error status."""
     status, *result = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
         raise UsctError(f"{function.__name__} failed with {status.name}. Check the GPU with nvidia-smi, then restart.")
@@ -22,6 +22,8 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
 
 
 class Binding(Cuda):
+    """CUDA through the cuda-bindings driver API. `record` captures a CUDA graph."""
+
     def __init__(self) -> None:
         call(driver.cuInit, 0)
         self.device = call(driver.cuDeviceGet, 0)
@@ -29,7 +31,8 @@ class Binding(Cuda):
         needed = kinds.CU_DEVICE_ATTRIBUTE_INTEGRATED, kinds.CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
         self.is_integrated = all(call(driver.cuDeviceGetAttribute, kind, self.device) for kind in needed)
         self.context = call(driver.cuDevicePrimaryCtxRetain, self.device)
-        self.owned, self.recorded = ExitStack(), ExitStack()
+        self.owned = ExitStack()
+        self.recorded = ExitStack()
         try:
             with self.current():
                 self.stream = int(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
@@ -69,7 +72,7 @@ class Binding(Cuda):
 
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         self.recorded.close()
-        # Thread-local, so that a trainer in another thread may go on using CUDA meanwhile.
+        # The capture is thread-local, so that a trainer in another thread can keep using CUDA.
         call(driver.cuStreamBeginCapture, self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         try:
             enqueue()

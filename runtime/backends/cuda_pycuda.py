@@ -1,4 +1,7 @@
-"""`Cuda` on PyCUDA, which has no graphs. `pycuda.autoinit` is avoided: it makes a context apart from TensorRT's."""
+"""`Cuda` on PyCUDA, which has no CUDA graphs.
+
+`pycuda.autoinit` is avoided, because it creates a context that is separate from TensorRT's.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +16,7 @@ NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, which PyCUDA does not name
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_usct_error() -> Iterator[None]:
     try:
         yield
     except driver.Error as error:
@@ -21,10 +24,13 @@ def _explained() -> Iterator[None]:
 
 
 class Binding(Cuda):
+    """CUDA through PyCUDA. `record` returns its argument unchanged."""
+
     def __init__(self) -> None:
-        with _explained():
+        with _as_usct_error():
             driver.init()
-            device, kinds = driver.Device(0), driver.device_attribute
+            device = driver.Device(0)
+            kinds = driver.device_attribute
             self.is_integrated = all(map(device.get_attribute, (kinds.INTEGRATED, kinds.CAN_MAP_HOST_MEMORY)))
             self.context = device.retain_primary_context()
         self.owned = ExitStack()
@@ -34,7 +40,7 @@ class Binding(Cuda):
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        with _explained():
+        with _as_usct_error():
             self.context.push()
             try:
                 yield

@@ -1,4 +1,4 @@
-"""The kind of machine that this is, and so which install command mends what is missing on it."""
+"""Platform detection, and the install command that fixes a missing package on each platform."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ FIRST_JETPACK_7 = 38  # release of Jetson Linux
 
 
 class Platform(Enum):
-    """Each value is the extra that brings what a plan needs there."""
+    """The supported GPU platforms. Each value is the pip extra that installs what a plan needs there."""
 
     CUDA_12 = "tensorrt-cu12"
     CUDA_13 = "tensorrt"
@@ -24,6 +24,7 @@ class Platform(Enum):
 
     @property
     def is_jetson(self) -> bool:
+        """Whether the platform is an NVIDIA Jetson."""
         return self in (Platform.JETPACK_6, Platform.JETPACK_7)
 
 
@@ -33,7 +34,7 @@ def jetson_release() -> str | None:
 
 
 def this_platform() -> Platform:
-    """A machine with no driver counts as CUDA 13, which is what it would get."""
+    """Return this machine's platform. A machine with no driver counts as CUDA 13, as a new driver would be."""
     if release := re.search(r"R(\d+)", jetson_release() or ""):
         return Platform.JETPACK_7 if int(release[1]) >= FIRST_JETPACK_7 else Platform.JETPACK_6
     driver = gpu.driver_cuda_version()
@@ -41,7 +42,7 @@ def this_platform() -> Platform:
 
 
 def is_installed(package: str) -> bool:
-    """Say whether a package could be imported, without importing it."""
+    """Return whether a package can be found, without importing it."""
     try:
         return find_spec(package) is not None
     except ModuleNotFoundError:  # Its parent package is missing too.
@@ -54,11 +55,12 @@ def installed_versions() -> dict[str, str]:
 
 
 def bindings_remedy() -> str:
+    """Return the instruction for installing a CUDA binding on this machine."""
     return f"Run: {install_command(this_platform().value)}"
 
 
 def tensorrt_remedy(package: str, error: Exception | None = None) -> str:
-    """Say how to get a TensorRT that starts here. `error` is what its import raised."""
+    """Return the instruction for getting a working TensorRT here. `error` is what its import raised."""
     platform = this_platform()
     if platform.is_jetson and "libnvdla_compiler" in str(error):
         return "Run: sudo apt install nvidia-l4t-dla-compiler (on the board itself, if this is a container)"
@@ -71,7 +73,7 @@ def tensorrt_remedy(package: str, error: Exception | None = None) -> str:
         needs_driver = " It needs a driver of 580 or later." if platform is Platform.CUDA_12 else ""
         return f"Run: {install_command('tensorrt-rtx')}{needs_driver}"
     other = "cu13" if platform is Platform.CUDA_12 else "cu12"
-    # The two builds install the same module, so one must go before the other comes.
+    # The two builds install the same module, so the wrong one must be uninstalled first.
     if wrong := sorted(name for name in installed_versions() if name.startswith(f"tensorrt-{other}")):
         return (
             f"This driver is for CUDA {12 if platform is Platform.CUDA_12 else 13}. "
@@ -81,12 +83,12 @@ def tensorrt_remedy(package: str, error: Exception | None = None) -> str:
 
 
 def onnx_gpu_remedy() -> str:
-    """Say how to give ONNX Runtime the GPU here, or what to use in its place."""
+    """Return the instruction for enabling ONNX Runtime's GPU support here, or for using a plan instead."""
     platform = this_platform()
     if platform.is_jetson:
         return "On a Jetson the GPU is reached through a plan. Build one with: usct-edge export tensorrt"
-    # On Python 3.10, ONNX Runtime's last release is for CUDA 12. PyTorch's cuDNN would overwrite that one's.
+    # On Python 3.10, ONNX Runtime's last release is for CUDA 12. PyTorch's cuDNN would overwrite that build's cuDNN.
     if platform is Platform.CUDA_12 or sys.version_info < (3, 11):
-        apart = "In an environment without the train extra, run" if "torch" in installed_versions() else "Run"
-        return f"{apart}: {install_command('onnx-gpu-cu12')}"
+        prefix = "In an environment without the train extra, run" if "torch" in installed_versions() else "Run"
+        return f"{prefix}: {install_command('onnx-gpu-cu12')}"
     return f"Run: {install_command('onnx-gpu')}"

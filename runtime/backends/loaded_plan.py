@@ -22,30 +22,32 @@ REBUILD = "Build it on this machine with: usct-edge export tensorrt"
 RTX_HINT = ". TensorRT-RTX runs on RTX cards only: for any other GPU, install TensorRT first."
 
 # Loading or freeing a plan can synchronise the whole device, which breaks a capture in any thread, whatever its mode.
-_NO_CAPTURE_MEANWHILE = threading.RLock()
+_CAPTURE_LOCK = threading.RLock()
 
 
 class LoadedPlan:
-    """Every set of weights shares its one context, scratch memory and buffers, and they take turns.
+    """A deserialised plan with one execution context, scratch memory and buffers, which all sets of weights share.
 
-    It starts with one user, and is freed when the last has released it.
+    Frames run one at a time. The plan starts with one reference, and is freed when the last one is released.
     """
 
     input_shape: tuple[int, ...]  # as the plan declares it, with -1 where frames may differ
     largest: tuple[int, ...]
 
     def __init__(self, trt: Any, plan: bytes, manifest: PlanManifest[Any], label: str, binding: str) -> None:
-        self.input_name, self.log = manifest.model.input_name, logger(trt)
+        self.input_name = manifest.model.input_name
+        self.log = logger(trt)
         self.runtime = self.engine = self.settings = self.context = None
         self.buffers: dict[str, cuda.Buffer] = {}
-        self.views: dict[str, cuda.Buffer] = {}  # the parts that a frame of this shape fills
+        self.views: dict[str, cuda.Buffer] = {}  # the part of each buffer that the current input shape uses
         self.shape: tuple[int, ...] | None = None
-        self.weights: Mapping[str, Tensor] | None = None  # those that are on the GPU
-        # It is re-entrant because the garbage collector may release a forgotten engine in the middle of a frame.
-        self.turn, self.users = threading.RLock(), 1
+        self.weights: Mapping[str, Tensor] | None = None  # the weights that are on the GPU
+        # The lock is re-entrant, because the garbage collector may release an unclosed engine during a frame.
+        self.lock = threading.RLock()
+        self.references = 1
         self.cuda = open_cuda(binding)
         try:
-            with _NO_CAPTURE_MEANWHILE, self.cuda.current():
+            with _CAPTURE_LOCK, self.cuda.current():
                 self._deserialize(trt, plan, manifest, label)
                 self._allocate(trt, manifest, label)
         except BaseException:
@@ -55,15 +57,19 @@ class LoadedPlan:
     def run(
         self, frame: NDArray[Any], shape: tuple[int, ...], weights: Mapping[str, Tensor]
     ) -> dict[str, NDArray[np.float32]]:
-        """Run a frame of any real type as an input of `shape`, and return outputs that are the caller's to keep."""
+        """Run a frame of any real dtype as an input of `shape`, with `weights`.
+
+        The caller owns the returned outputs.
+        """
         if any(size > most for size, most in zip(shape, self.largest, strict=True)):
             raise FrameError(
                 Code.TOO_LARGE,
                 f"The frame's shape is {shape[:3]}, but this plan takes at most {self.largest[:3]}.",
                 "Build it again with a larger --largest.",
             )
-        with self.turn, self.cuda.current():
-            on_gpu, self.weights = self.weights, None  # A failure leaves it unknown which weights are there.
+        with self.lock, self.cuda.current():
+            on_gpu = self.weights
+            self.weights = None  # After a failure, it is unknown which weights are on the GPU.
             try:
                 if weights is not on_gpu:
                     self._upload(weights)
@@ -77,31 +83,34 @@ class LoadedPlan:
             return {name: view.host.copy() for name, view in self.views.items() if name != self.input_name}
 
     def retain(self) -> None:
-        with self.turn:
-            self.users += 1
+        """Add a reference to the plan."""
+        with self.lock:
+            self.references += 1
 
     def release(self) -> None:
-        with self.turn:
-            self.users -= 1
-            if self.users:
+        """Remove a reference, and free the plan if that was the last one."""
+        with self.lock:
+            self.references -= 1
+            if self.references:
                 return
-        with _NO_CAPTURE_MEANWHILE, closing(self.cuda), self.cuda.current():
+        with _CAPTURE_LOCK, closing(self.cuda), self.cuda.current():
             try:
                 self.cuda.synchronize()
             finally:
-                # Each of these must go before the one that made it.
+                # Each object must be destroyed before the object that created it.
                 self.context = None
                 self.settings = None
                 self.engine = None
                 self.runtime = None
-                self.buffers, self.views = {}, {}
+                self.buffers = {}
+                self.views = {}
 
     def _deserialize(self, trt: Any, plan: bytes, manifest: PlanManifest[Any], label: str) -> None:
         remedy = REBUILD + (RTX_HINT if manifest.tensorrt_package == "tensorrt_rtx" else "")
         self.runtime = started(trt, trt.Runtime)
         self.engine = self._checked(self.runtime.deserialize_cuda_engine(plan), f"load {label}", remedy)
         if manifest.tensorrt_package == "tensorrt_rtx":
-            # It compiles faster kernels as it runs, which a graph of ours would never use, so it makes its own.
+            # TensorRT-RTX compiles faster kernels as it runs. Our CUDA graph would miss them, so it captures its own.
             self.settings = self.engine.create_runtime_config()
             self.settings.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         self.context = self.engine.create_execution_context(*filter(None, [self.settings]))
@@ -112,9 +121,9 @@ class LoadedPlan:
         names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
         weights = manifest.model.adaptable
         inputs = {name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT}
-        foreign = {name for name in names if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT}
-        if foreign := foreign | (inputs ^ {self.input_name, *weights}):
-            raise UsctError(f"{label} and its manifest disagree on the tensor {min(foreign)}. {REBUILD}")
+        mismatched = {name for name in names if self.engine.get_tensor_dtype(name) != trt.DataType.FLOAT}
+        if mismatched := mismatched | (inputs ^ {self.input_name, *weights}):
+            raise UsctError(f"{label} and its manifest disagree on the tensor {min(mismatched)}. {REBUILD}")
         self.names = [name for name in names if name not in weights]
         self.input_shape = tuple(self.engine.get_tensor_shape(self.input_name))
         self.largest = manifest.largest_input or self.input_shape
@@ -127,31 +136,33 @@ class LoadedPlan:
             self._checked(self.context.set_tensor_address(name, buffer.device), f"bind {name}")
 
     def _upload(self, weights: Mapping[str, Tensor]) -> None:
-        """Their addresses stay the same, so the recorded graph sees the new values."""
+        """Copy weights to the GPU. Their addresses stay the same, so the recorded graph sees the new values."""
         for name, tensor in weights.items():
             self.buffers[name].host[...] = tensor.values
             self.cuda.upload(self.buffers[name])
 
     def _shapes(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        """Set the context's input shape, and return the resulting shapes of the input and the outputs."""
         assert self.context is not None
         self._checked(self.context.set_input_shape(self.input_name, shape), f"take a frame of shape {shape}")
         return {name: tuple(self.context.get_tensor_shape(name)) for name in self.names}
 
     def _record(self, shape: tuple[int, ...]) -> None:
-        """A graph holds for one shape, and only until the context is given another."""
+        """Record the work for one input shape. A CUDA graph is valid only until the context is given another shape."""
         self.shape = None
-        for name, part in self._shapes(shape).items():
-            whole = self.buffers[name]
-            self.views[name] = whole._replace(host=whole.host.ravel()[: math.prod(part)].reshape(part))
+        for name, view_shape in self._shapes(shape).items():
+            buffer = self.buffers[name]
+            self.views[name] = buffer._replace(host=buffer.host.ravel()[: math.prod(view_shape)].reshape(view_shape))
         self.views[self.input_name].host.fill(0)
         self._enqueue()  # TensorRT sets itself up on the first call with a shape, which a graph must not capture.
         self.cuda.synchronize()
-        self.replay, self.shape = self._enqueue, shape
+        self.replay = self._enqueue
+        self.shape = shape
         if self.settings is None:
             try:
-                with _NO_CAPTURE_MEANWHILE:
+                with _CAPTURE_LOCK:
                     self.replay = self.cuda.record(self._enqueue)
-            except UsctError as error:  # Not every plan can be captured. One that has just run is none the worse.
+            except UsctError as error:  # Some plans cannot be captured. This one has just run, so it still works.
                 logging.getLogger(__name__).warning("Running with no CUDA graph, and so a little slower. %s", error)
 
     def _enqueue(self) -> None:

@@ -19,7 +19,10 @@ from usct_edge.runtime.core.manifest import METADATA_KEY, Manifest, ManifestType
 
 
 def _uses_gpu(device: str) -> bool:
-    """Say whether a choice of device comes to the GPU. `auto` takes the CPU, with a warning, if the GPU is unusable."""
+    """Return whether `device` resolves to the GPU.
+
+    `auto` falls back to the CPU, with a warning if a GPU is unusable.
+    """
     if device == "cpu":
         return False
     if gpu.find_gpu() is None:
@@ -36,12 +39,18 @@ def _uses_gpu(device: str) -> bool:
 
 
 def open_onnx(path: Path, options: BackendOptions) -> "OnnxBackend":
+    """Open an ONNX file on the device that `options` names."""
     return OnnxBackend(path, options.device, options.manifest_type)
 
 
 class OnnxBackend(Backend):
+    """A back end that runs an ONNX model in ONNX Runtime."""
+
     def __init__(self, path: Path, device: str, manifest_type: ManifestType, model: bytes | None = None) -> None:
-        """`model` is the content of a file that has not been written, with any FP16 already `rounded`."""
+        """Load the file at `path`, or `model` if it is given.
+
+        `model` is the content of a file that is not yet written. Any FP16 in it must already be `graphs.rounded`.
+        """
         self.on_gpu = _uses_gpu(device)
         with reading(path, "an ONNX model", "Export it again with: usct-edge export onnx"):
             content = model or path.read_bytes()
@@ -58,10 +67,11 @@ class OnnxBackend(Backend):
             from usct_edge.runtime.backends import graphs
 
             session = open_session(content := graphs.rounded(graphs.parsed(content)).SerializeToString())
-        self.compute, self.graph = session.run, content if self.manifest.adaptable else b""
+        self.compute = session.run
+        self.graph = content if self.manifest.adaptable else b""
         self.stages: Any = None
-        # Shared with those that are `updated` from it. Two runs at once take far longer than one after the other.
-        self.turn = threading.Lock()
+        # Back ends from `updated` share this lock, because two concurrent runs take far longer than two in sequence.
+        self.lock = threading.Lock()
         self.outputs = [output.name for output in session.get_outputs()]
         self.input_shape = tuple(size if isinstance(size, int) else -1 for size in session.get_inputs()[0].shape)
         self.buffer = np.empty(0, np.float32)
@@ -72,7 +82,7 @@ class OnnxBackend(Backend):
                 self.buffer = np.empty(frame.size, np.float32)
             (widen if frame.dtype == np.float16 else fill)(self.buffer, frame)
             frame = self.buffer.reshape(frame.shape)
-        with self.turn:
+        with self.lock:
             results = self.compute(self.outputs, {self.manifest.input_name: frame.reshape(self.shape_for(frame))})
         return dict(zip(self.outputs, results, strict=True))
 
@@ -81,7 +91,8 @@ class OnnxBackend(Backend):
 
         self.stages = self.stages or Stages(self.graph, manifest, self.on_gpu)
         other = copy.copy(self)
-        other.manifest, other.buffer = manifest, np.empty(0, np.float32)
+        other.manifest = manifest
+        other.buffer = np.empty(0, np.float32)
         other.compute = self.stages.with_weights({name: tensor.values for name, tensor in manifest.adaptable.items()})
         return other
 

@@ -1,7 +1,7 @@
 """A graph in two ONNX Runtime sessions, so that loading new weights hardly delays the frames being served.
 
 On a CPU, a convolution is fast only with constant weights, and a new session of a whole graph takes as long as a frame.
-So the part before the manifest's `stage_cut` gets a session of its own, which is made anew in about 2 ms. The part
+So the part before the manifest's `stage_cut` gets a session of its own, which is rebuilt in about 2 ms. The part
 after it takes its few adaptable weights as inputs. A graph with no `stage_cut` is loaded whole for each update.
 """
 
@@ -20,32 +20,38 @@ Run = Callable[[list[str], Arrays], list[NDArray[Any]]]
 
 
 class Stages:
-    """It makes the function that runs one graph with any set of adaptable weights."""
+    """A factory of functions that run one graph, each with its own set of adaptable weights."""
 
     def __init__(self, graph: bytes, manifest: Manifest, cuda: bool) -> None:
         self.first = graphs.parsed(graph)
         self.rest = None
         self.cuda = cuda
-        if cuda or manifest.stage_cut is None:  # On a GPU, the image would have to come back between two sessions.
+        if cuda or manifest.stage_cut is None:  # On a GPU, a split would copy the image back to the host.
             return
-        self.between = manifest.stage_cut
-        whole = self.first.graph
-        frame = whole.input[0].name
-        whole.value_info.append(onnx.helper.make_tensor_value_info(self.between, onnx.TensorProto.FLOAT, [None] * 4))
-        parts = onnx.utils.Extractor(self.first)
-        rest = parts.extract_model([frame, self.between], [output.name for output in whole.output])
-        self.first = parts.extract_model([frame], [self.between])
-        self.later = [tensor.name for tensor in rest.graph.initializer if tensor.name in manifest.adaptable]
-        graphs.make_inputs(rest, self.later)
+        self.cut = manifest.stage_cut
+        full_graph = self.first.graph
+        input_name = full_graph.input[0].name
+        full_graph.value_info.append(onnx.helper.make_tensor_value_info(self.cut, onnx.TensorProto.FLOAT, [None] * 4))
+        extractor = onnx.utils.Extractor(self.first)
+        rest = extractor.extract_model([input_name, self.cut], [output.name for output in full_graph.output])
+        self.first = extractor.extract_model([input_name], [self.cut])
+        self.rest_weight_names = [tensor.name for tensor in rest.graph.initializer if tensor.name in manifest.adaptable]
+        graphs.make_inputs(rest, self.rest_weight_names)
         self.rest = open_session(rest.SerializeToString())
 
     def with_weights(self, weights: Arrays) -> Run:
-        """Calls must take turns, but what they return is independent."""
+        """Return a function like `InferenceSession.run` that uses these weights.
+
+        This method is not thread-safe, but the functions that it returns are independent of each other.
+        """
         graphs.put_weights(
             self.first, {t.name: weights[t.name] for t in self.first.graph.initializer if t.name in weights}
         )
-        first, rest = open_session(self.first.SerializeToString(), self.cuda), self.rest
+        first = open_session(self.first.SerializeToString(), self.cuda)
+        rest = self.rest
         if rest is None:
             return first.run
-        later = {name: weights[name] for name in self.later}
-        return lambda outputs, given: rest.run(outputs, {**given, **later, self.between: first.run(None, given)[0]})
+        rest_weights = {name: weights[name] for name in self.rest_weight_names}
+        return lambda outputs, inputs: rest.run(
+            outputs, {**inputs, **rest_weights, self.cut: first.run(None, inputs)[0]}
+        )

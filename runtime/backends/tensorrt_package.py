@@ -1,4 +1,4 @@
-"""TensorRT and TensorRT-RTX, which are one API under two names."""
+"""Import and start-up of TensorRT and TensorRT-RTX, which are one API under two names."""
 
 from importlib import import_module
 from typing import Any, Literal
@@ -17,11 +17,15 @@ _loggers: dict[Any, Any] = {}
 
 
 def installed_packages() -> list[Package]:
+    """Return the installed TensorRT packages, the preferred one first."""
     return [package for package in PACKAGES if installs.is_installed(package)]
 
 
 def builder_package(package: Package | None) -> tuple[Package, Any]:
-    """The package to build plans with, by default the first that is installed."""
+    """Return the name and module of the package that builds plans, by default the first that is installed.
+
+    Raises UsctError if its builder cannot start on this machine.
+    """
     package = package or next(iter(installed_packages()), "tensorrt")
     trt = import_package(package)
     if package == "tensorrt" and gpu.find_gpu() is None:
@@ -31,6 +35,7 @@ def builder_package(package: Package | None) -> tuple[Package, Any]:
 
 
 def import_package(package: Package) -> Any:
+    """Import and return a TensorRT package. Raises UsctError if the import fails or the version is too old."""
     try:
         trt = import_module(package)
     except (ImportError, OSError) as error:
@@ -44,14 +49,17 @@ def started(trt: Any, kind: Any) -> Any:
     """Return a new `trt.Builder` or `trt.Runtime`."""
     try:
         return kind(logger(trt))
-    except TypeError as error:  # pybind11's word for a null pointer, which is what a driver that is too old gives
+    except TypeError as error:  # pybind11 raises this for a null pointer, which a driver that is too old causes.
         raise UsctError(
             f"TensorRT {trt.__version__} cannot start: {logger(trt).take()}. {tensorrt_remedy(trt.__name__)}"
         ) from error
 
 
 def logger(trt: Any) -> Any:
-    """A logger whose `take()` gives the errors since the last call. TensorRT keeps the first logger for good."""
+    """Return the package's one logger, whose `take()` returns the errors since its last call.
+
+    TensorRT keeps the first logger that it is given, so the logger is cached.
+    """
     if trt not in _loggers:
 
         class Collector(trt.ILogger):  # type: ignore[misc]

@@ -11,5 +11,5 @@ NAMES = tuple(SCANS)
 
 
 def model_path(model: str | PathLike[str], suffix: str) -> Path:
-    """A path as given, or the file with this suffix of the bundled model of that name."""
+    """Return the bundled file with this suffix if `model` names a bundled model, or else `model` as a path."""
     return FOLDER / f"{model}{suffix}" if model in NAMES else Path(model)

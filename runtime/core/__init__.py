@@ -1,1 +1,1 @@
-"""What everything else builds on: errors, atomic writes, grids, images and manifests."""
+"""The base of the runtime: errors, atomic writes, grids, images and manifests."""

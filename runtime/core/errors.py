@@ -1,4 +1,4 @@
-"""The errors that a user can mend. Each says what came, what was expected and the remedy."""
+"""Errors that a user can fix. Each message says what was received, what was expected and the remedy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +17,8 @@ class CheckError(UsctError):
 
 
 class SelfTestError(UsctError):
+    """A back end did not reproduce the stored answer to the test frame. `finding` states the difference."""
+
     def __init__(self, backend: str, finding: str) -> None:
         super().__init__(
             f"The model failed its self-test on {backend}: {finding}. The file is damaged, or this back end computes "
@@ -28,7 +30,7 @@ class SelfTestError(UsctError):
 class FrameError(UsctError):
     """One frame cannot give a trustworthy result. Other frames are unaffected.
 
-    `fault.code` names the cause for programs. `health` is the model's own kind, or None if the model never ran.
+    `fault.code` names the cause for programs. `health` is the model's health report, or None if the model never ran.
     """
 
     def __init__(self, code: Code, problem: str, remedy: str = "", health: Any = None) -> None:
@@ -41,12 +43,13 @@ class FrameError(UsctError):
 
 
 def install_command(extra: str) -> str:
+    """Return the pip command that installs an optional extra, for use in a message."""
     return f"pip install '.[{extra}]' (in the usct-edge checkout)"
 
 
 @contextmanager
 def reading(path: Path, kind: str, remedy: str = "Copy or save it again.") -> Iterator[None]:
-    """Report whatever a library raises on a damaged file as that file's fault."""
+    """Turn any exception in the block into a UsctError that names the file, its expected `kind` and the remedy."""
     try:
         yield
     except UsctError:

@@ -1,11 +1,11 @@
-"""Why a frame has no result. Programs read the code, and people read the two sentences."""
+"""Faults, which say why a frame has no result: a code for programs, and a problem and a remedy for people."""
 
 from enum import Enum
 from typing import NamedTuple
 
 
 class Code(str, Enum):
-    """The values are what `frames.jsonl` holds under `fault`."""
+    """The fault codes. `frames.jsonl` holds their values under `fault`."""
 
     UNREADABLE = "unreadable"  # The file or the stream is damaged, or holds no frame.
     BAD_REQUEST = "bad-request"  # A name, a spacing or a format that came with the frame is wrong.
@@ -15,7 +15,7 @@ class Code(str, Enum):
     NOT_FINITE = "not-finite"
     SILENT = "silent"
     OUT_OF_RANGE = "out-of-range"
-    NOT_RAW = "not-raw"  # It was rectified, compounded, padded or given a gain that varies.
+    NOT_RAW = "not-raw"  # The frame was rectified, compounded, padded or given a varying gain.
     CLIPPED = "clipped"
     TOO_FEW_BITS = "too-few-bits"
     WRONG_GEOMETRY = "wrong-geometry"
@@ -25,13 +25,15 @@ class Code(str, Enum):
     TOO_NOISY = "too-noisy"
     NO_CONTACT = "no-contact"
     ENGINE_FAILED = "engine-failed"
-    # A frame with one of these was dropped, through no fault of its own.
+    # These codes mark a dropped frame. They do not mean that the frame itself is bad.
     OVERTAKEN = "overtaken"
     BUSY = "busy"
     RUN_STOPPED = "run-stopped"
 
 
 class Fault(NamedTuple):
+    """The reason why a frame has no result, and what the user can do about it."""
+
     code: Code
     problem: str
     remedy: str = ""
@@ -43,5 +45,5 @@ class Fault(NamedTuple):
 
     @property
     def is_drop(self) -> bool:
-        """Whether the frame was passed over, and not judged."""
+        """Whether the frame was dropped without being checked, as opposed to rejected."""
         return self.code in (Code.OVERTAKEN, Code.BUSY, Code.RUN_STOPPED)

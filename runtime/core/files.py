@@ -1,4 +1,4 @@
-"""Settings files in; any file out whole or not at all, and never over earlier work unasked."""
+"""File helpers: TOML settings, atomic writes, and checks that prevent accidental overwriting."""
 
 import os
 import uuid
@@ -17,13 +17,14 @@ PARTIAL = ".partial"
 
 
 def read_toml(path: Path, kind: type[Settings], name: str, remedy: str) -> Settings:
+    """Decode a TOML file as the type `kind`. The error for a bad file calls it `name` and gives the `remedy`."""
     with reading(path, name, remedy):
         return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=kind)
 
 
 @contextmanager
 def atomic_path(path: Path, suffix: str | None = None) -> Iterator[Path]:
-    """Yield a hidden path to write to; it becomes `path` only if the block succeeds."""
+    """Yield a hidden temporary path, and rename it to `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{suffix or path.suffix}")
     try:
@@ -35,35 +36,41 @@ def atomic_path(path: Path, suffix: str | None = None) -> Iterator[Path]:
 
 @contextmanager
 def atomic_open(path: Path) -> Iterator[IO[bytes]]:
-    """As `whole`, through a stream. What a killed process leaves behind has no ending that a reader would look for."""
+    """Yield a binary stream to a temporary file, and rename the file to `path` only if the block succeeds.
+
+    The temporary file ends in .partial, so no reader picks it up if the process is killed.
+    """
     with atomic_path(path, PARTIAL) as partial, partial.open("w+b") as stream:
         yield stream
 
 
 def atomic_write(path: Path, content: bytes) -> None:
+    """Write `content` to `path` atomically."""
     with atomic_open(path) as stream:
         stream.write(content)
 
 
 class WriteBehind:
-    """Sends large files to the disk at once and frees their cache, so that each is written to pages that are warm."""
+    """Early write-back of large files. It frees their page cache, so that later files reuse warm memory pages."""
 
-    FROM_BYTES, KEPT = 1 << 22, 4
+    MIN_BYTES = 1 << 22
+    RECENT_FILES = 4
 
     def __init__(self) -> None:
-        self.recent: deque[Path] = deque(maxlen=self.KEPT)
+        self.recent: deque[Path] = deque(maxlen=self.RECENT_FILES)
 
     def add(self, path: Path) -> None:
-        if not hasattr(os, "posix_fadvise") or path.stat().st_size < self.FROM_BYTES:
+        """Start the write-back of a new file, and free the cache of an earlier one. Small files are skipped."""
+        if not hasattr(os, "posix_fadvise") or path.stat().st_size < self.MIN_BYTES:
             return
         self.recent.append(path)
-        for each in (path, self.recent[0]):  # The first call starts the writing, and the second frees what is written.
+        for each in (path, self.recent[0]):  # The first call starts write-back; the second frees written pages.
             with suppress(FileNotFoundError), each.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def require_writable(path: Path) -> None:
-    """Raise UsctError if no file could be made at `path`, so that a command stops before its work and not after."""
+    """Raise UsctError if no file can be created at `path`, so that a command fails before it does its work."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir():
         raise UsctError(f"{path} cannot be written, as {folder} is a file. Choose another path.")
@@ -72,7 +79,7 @@ def require_writable(path: Path) -> None:
 
 
 def refuse_existing(*paths: Path, overwrite: bool) -> None:
-    """Raise UsctError unless each file can be written, and replaces nothing that the user has not allowed."""
+    """Raise UsctError if a path is not writable, is a folder, or already exists while `overwrite` is false."""
     for path in paths:
         require_writable(path)
         if path.is_dir():

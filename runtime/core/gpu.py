@@ -1,4 +1,4 @@
-"""Which NVIDIA GPU is here, asked of the driver itself: a plain install has no CUDA package to ask."""
+"""NVIDIA GPU detection. It calls the driver directly, because a plain install has no CUDA package."""
 
 import ctypes
 import sys
@@ -9,6 +9,8 @@ CAPABILITY_ATTRIBUTES = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR a
 
 
 class Gpu(msgspec.Struct, frozen=True):
+    """A GPU's name and compute capability (major, minor)."""
+
     name: str
     capability: tuple[int, int]
 
@@ -24,18 +26,22 @@ def _driver() -> ctypes.CDLL | None:
 
 
 def driver_cuda_version() -> tuple[int, int] | None:
-    """Return the newest CUDA that the driver supports, or None if there is no driver."""
-    driver, version = _driver(), ctypes.c_int()
+    """Return the newest CUDA version (major, minor) that the driver supports, or None if there is no driver."""
+    driver = _driver()
+    version = ctypes.c_int()
     if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)):
         return None
     return version.value // 1000, version.value % 1000 // 10
 
 
 def find_gpu() -> Gpu | None:
-    """The first device that CUDA_VISIBLE_DEVICES leaves, which is the one that engines use."""
+    """Return the GPU that engines use, which is the first one that CUDA_VISIBLE_DEVICES allows, or None."""
     if (driver := _driver()) is None:
         return None
-    device, major, minor, name = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    device = ctypes.c_int()
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
+    name = ctypes.create_string_buffer(256)
     failed = (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(device), 0)

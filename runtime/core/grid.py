@@ -1,4 +1,4 @@
-"""Where a frame's pixels lie."""
+"""The physical positions of a frame's pixels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-FARTHEST_M = 1
-EVEN_WITHIN = 0.05  # pixels
+FARTHEST_M = 1  # A larger coordinate means that the grid's unit is wrong.
+EVEN_WITHIN = 0.05  # the largest deviation from even spacing that still counts as even, in pixels
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows at depths z and columns at x. In a sector, rows at ranges from the apex and columns at angles from z."""
+    """The coordinates of an image's rows and columns.
+
+    In a rectangular grid, rows lie at depths z and columns at lateral positions x. In a sector, rows lie at ranges from
+    the apex and columns at angles from the z axis.
+    """
 
     rows_m: tuple[float, ...]
     columns: tuple[float, ...]  # m, or rad in a sector
@@ -20,6 +24,7 @@ class Grid:
 
     @classmethod
     def of(cls, rows_m: NDArray[Any], columns: NDArray[Any], apex_m: tuple[float, float] | None = None) -> "Grid":
+        """Build a grid from two axes. Raises ValueError if one is not finite and strictly monotonic, or too large."""
         for axis in (rows_m, columns):
             steps = np.diff(np.ravel(axis).astype(float))
             if not np.isfinite(axis).all() or not ((steps > 0).all() or (steps < 0).all()):
@@ -32,32 +37,32 @@ class Grid:
 
     @classmethod
     def even(cls, shape: tuple[int, ...], spacing_mm: tuple[float, float]) -> "Grid":
-        """With its first pixel at 0. The spacing is between rows, then between columns."""
+        """Build an evenly spaced (H, W) grid that starts at 0. `spacing_mm` is (between rows, between columns)."""
         rows_m, columns_m = (np.arange(size) * step / 1e3 for size, step in zip(shape, spacing_mm, strict=True))
         return cls(tuple(rows_m.tolist()), tuple(columns_m.tolist()))
 
     def even_steps_m(self) -> list[float] | None:
-        """From row to row and column to column, with their signs. None for a sector, or an uneven grid."""
+        """Return the signed [row step, column step] in m, or None for a sector or an uneven grid."""
         axes = self.rows_m, self.columns
         steps = [(axis[-1] - axis[0]) / (len(axis) - 1) for axis in axes]
-        off = (np.ptp(np.divide(axis, step) - np.arange(len(axis))) for axis, step in zip(axes, steps, strict=True))
-        return steps if self.apex_m is None and max(off) < EVEN_WITHIN else None
+        drift = (np.ptp(np.divide(axis, step) - np.arange(len(axis))) for axis, step in zip(axes, steps, strict=True))
+        return steps if self.apex_m is None and max(drift) < EVEN_WITHIN else None
 
     def as_arrays(self) -> dict[str, Any]:
-        """Under the names by which a file's grid is recognised."""
+        """Return the axes, and a sector's apex, under the names by which a grid is recognised in a file."""
         if self.apex_m is None:
             return {"z_m": np.array(self.rows_m), "x_m": np.array(self.columns)}
         return {"range_m": np.array(self.rows_m), "angle_rad": np.array(self.columns), "apex_m": np.array(self.apex_m)}
 
     def positions_m(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each pixel's x and z, both (H, W)."""
+        """Return each pixel's x and z in m, as two (H, W) arrays."""
         columns, rows = np.meshgrid(self.columns, self.rows_m)
         if self.apex_m is None:
             return columns, rows
         return self.apex_m[0] + rows * np.sin(columns), self.apex_m[1] + rows * np.cos(columns)
 
     def indices(self, x_m: NDArray[np.float64], z_m: NDArray[np.float64]) -> list[NDArray[np.float64]]:
-        """The fractional row and column at each position, or NaN outside the grid."""
+        """Return the fractional row and column indices of each position, with NaN where it is beyond that axis."""
         if self.apex_m is not None:
             x_m, z_m = x_m - self.apex_m[0], z_m - self.apex_m[1]
             x_m, z_m = np.arctan2(x_m, z_m), np.hypot(x_m, z_m)

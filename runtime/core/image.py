@@ -1,4 +1,4 @@
-"""What any model's result looks like. Pictures, DICOM, NIfTI, movies, OpenIGTLink and the console all start here."""
+"""A model-independent result image: the source of pictures, DICOM, NIfTI, movies, OpenIGTLink and the console."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,19 +11,21 @@ from numpy.typing import NDArray
 from usct_edge.runtime.core.display import Display
 from usct_edge.runtime.core.grid import Grid
 
-SHADES = 253  # which leaves a picture's palette three more entries
+SHADES = 253  # colour levels, which leaves three entries of a 256-colour palette free
 
 _display = lru_cache(maxsize=4)(Display)
 
 
 class Scale(NamedTuple):
+    """The quantity that an image shows, with its unit, display window (`low` to `high`) and colour map."""
+
     name: str
     unit: str
     low: float
     high: float
-    colours: bytes  # SHADES of red, green and blue, or with one more for anything above `high`
-    reach: tuple[float, float]  # over which the console's window may be moved
-    step: float  # the resolution of its values where they are stored in 16 bits
+    colours: bytes  # SHADES RGB triples, and optionally one more for values above `high`
+    reach: tuple[float, float]  # the range over which the console's display window may be moved
+    step: float  # the quantisation step where values are stored in 16 bits
     is_bmode: bool = False  # DICOM has a class of its own for B-mode.
 
 
@@ -35,7 +37,10 @@ class Plane(NamedTuple):
     origin_mm: tuple[float, float] = 0, 0  # (z, x) of the first pixel's centre
 
     def affine(self) -> NDArray[np.float64]:
-        """From (column, row, 0, 1) to a viewer's RAS, in which x and z point backwards. Unknown spacing counts as 1."""
+        """Return the (4, 4) matrix from (column, row, 0, 1) to a viewer's RAS coordinates in mm.
+
+        The image's x and z both change sign in RAS. An unknown spacing counts as 1.
+        """
         matrix = np.diag([*(self.spacing_mm or (1.0, 1.0))[::-1], 1.0, 1.0])
         matrix[:2, 3] = self.origin_mm[::-1]
         return np.diag([-1, -1, 1, 1]) @ matrix
@@ -43,31 +48,35 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True)
 class Image:
+    """A 2-D image with its grid, its scale and an optional uncertainty."""
+
     values: NDArray[np.float32]  # (rows, columns), in the scale's unit
     grid: Grid | None
     scale: Scale
     title: str = ""
-    sharp: bool = False  # as for `Display`
+    sharp: bool = False  # Enlarge without interpolation; see `Display`.
     uncertainty: "Image | None" = None  # of each value, on the same grid
-    guess_above: float = math.inf  # the uncertainty over which a value is shown as a guess
+    guess_above: float = math.inf  # A pixel with a higher uncertainty is marked as a guess.
 
     @property
     def guesses(self) -> "Image | None":
-        """The same image with a value of 1 where it is a guess and 0 elsewhere, if it has an uncertainty."""
+        """A mask image that is 1 where the uncertainty exceeds `guess_above`, else 0. None with no uncertainty."""
         if self.uncertainty is None:
             return None
         return replace(self, values=(self.uncertainty.values > self.guess_above).astype(np.float32), uncertainty=None)
 
     @property
     def guess_legend(self) -> str:
+        """The legend for the hatching of uncertain pixels, or an empty string if there is no uncertainty."""
         return "" if self.uncertainty is None else f"Hatched: unsure by over {self.guess_above:g} {self.scale.unit}"
 
     @property
     def display(self) -> Display:
+        """The cached resampler for this image's grid and shape."""
         return _display(self.grid, self.values.shape, self.sharp)
 
     def plane(self) -> Plane:
-        """The image's own pixels if they are evenly spaced, and else those of its display."""
+        """Return the image on evenly spaced pixels. A sector or an uneven grid is resampled as for display."""
         if self.grid is None or min(self.values.shape) < 2:
             return Plane(self.values, None)
         if steps_m := self.grid.even_steps_m():

@@ -1,4 +1,4 @@
-"""What a model file says of itself: inside an ONNX file's metadata, and in a JSON file beside a plan."""
+"""The manifest that describes a model file. It is in an ONNX file's metadata, or in a JSON file beside a plan."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -19,27 +19,33 @@ Precision = Literal["fp32", "fp16", "int8"]
 
 
 class Versioned(msgspec.Struct):
+    """The base of stored records that have a format version."""
+
     format_version: int
 
 
 class Budget(msgspec.Struct, frozen=True):
-    """How far a reduced precision may move any frame's image, in m/s or dB."""
+    """The error that reduced precision may add to any frame's image, in m/s or dB."""
 
     mean: float
-    worst: float  # the mean of the worst thousandth of its pixels
+    worst: float  # the limit on the mean error of the worst 0.1% of pixels
     phase_rad: float | None = None
 
 
 class Tensor(msgspec.Struct, frozen=True):
+    """A float32 array in a form that can be stored as JSON."""
+
     shape: tuple[int, ...]
     data: bytes  # little-endian float32
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Tensor":
+        """Build a tensor from an array, converted to float32."""
         return cls(values.shape, values.astype("<f4").tobytes())
 
     @property
     def values(self) -> NDArray[np.float32]:
+        """The data as a read-only array."""
         return np.frombuffer(self.data, "<f4").reshape(self.shape)
 
 
@@ -52,9 +58,9 @@ class Manifest(Versioned, tag_field="kind", kw_only=True):
     precision: Precision
     provenance: dict[str, Any]
     self_test: dict[str, bytes]  # PyTorch's outputs for the test frame, as `selftest.record` stores them
-    budget: Budget | None = None  # None in single precision
+    budget: Budget | None = None  # None for FP32
     adaptable: dict[str, Tensor] = {}  # the weights that an update replaces, by their names in the graph
-    base_sha256: str | None = None  # of all the other weights, which an update must have been fitted with
+    base_sha256: str | None = None  # the hash of all other weights; an update must have been fitted with the same
     tuning: dict[str, float] = {}  # the constants, apart from the weights, that are built into the graph
     stage_cut: str | None = None  # the tensor at which `Stages` splits the graph, so that an update loads quickly
 
@@ -65,7 +71,7 @@ class Manifest(Versioned, tag_field="kind", kw_only=True):
 
     @property
     def frame_spec(self) -> object:
-        """Whatever decides which frames the model takes. It is equal in two files that take the same ones."""
+        """A value that describes the accepted frames. It is equal for two files that accept the same frames."""
         return self.input_name
 
     @property
@@ -79,16 +85,18 @@ Stored = TypeVar("Stored", bound=Versioned)
 
 
 class PlanManifest(Versioned, Generic[M]):
+    """The JSON file beside a TensorRT plan: how the plan was built, and the model's own manifest."""
+
     plan_sha256: str
     onnx_sha256: str
     tensorrt_package: Literal["tensorrt", "tensorrt_rtx"]
     tensorrt_version: str
-    gpu: Gpu | None  # None where TensorRT-RTX built it with no GPU, for any that it supports
+    gpu: Gpu | None  # None if TensorRT-RTX built the plan without a GPU, for any GPU that it supports
     model: M
-    largest_input: tuple[int, ...] | None = None  # where frames may differ in shape
+    largest_input: tuple[int, ...] | None = None  # the largest input shape, if frames may differ in shape
 
 
-ManifestType = Callable[[str], type[Manifest]]  # It finds the class for a manifest's `kind`.
+ManifestType = Callable[[str], type[Manifest]]  # returns the manifest class for a `kind`
 
 
 class _Kind(msgspec.Struct):
@@ -123,8 +131,10 @@ def _require_known_version(text: str | bytes, path: Path) -> None:
 
 
 def plan_manifest_path(plan: Path) -> Path:
+    """Return the path of the JSON manifest beside a plan."""
     return plan.with_name(plan.name + ".json")
 
 
 def sha256(content: bytes) -> str:
+    """Return the SHA-256 of `content` in hexadecimal."""
     return hashlib.sha256(content).hexdigest()

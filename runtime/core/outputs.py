@@ -1,12 +1,14 @@
-"""What each output of a model's graph is, and how closely two engines must agree on it."""
+"""The role and unit of each graph output, and how closely two engines must agree on it."""
 
 from enum import Enum, auto
 from typing import NamedTuple
 
-POWER = "power"  # Every graph has this output, the frame's mean power, which is not finite if any sample is not.
+POWER = "power"  # Every graph outputs the frame's mean power, which is non-finite if any sample is.
 
 
 class Role(Enum):
+    """The purpose of a graph output."""
+
     IMAGE = auto()  # what users look at; a reduced precision's budget applies to it
     SAMPLES = auto()  # a frame like the input, with I and Q along its last axis
     UNCERTAINTY = auto()
@@ -14,7 +16,7 @@ class Role(Enum):
 
 
 class Measure(Enum):
-    """What a difference is divided by. The values are the words that follow the number."""
+    """How a difference is normalised. Each value is the text that follows the number in a message."""
 
     ABSOLUTE = ""
     OF_FULL_SCALE = "of full scale"
@@ -22,11 +24,15 @@ class Measure(Enum):
 
 
 class Tolerance(NamedTuple):
+    """The limits on the mean and the worst difference between two engines."""
+
     mean: float
     worst: float
 
 
 class Output(NamedTuple):
+    """The description of one graph output, with its tolerances for FP32 and for reduced precision."""
+
     role: Role
     unit: str
     measure: Measure = Measure.OF_FULL_SCALE

@@ -1,4 +1,4 @@
-"""Timing an engine on frames that are not in the processor's cache, as a scanner's never are."""
+"""Engine timing on frames that are not in the CPU cache, because frames from a scanner never are."""
 
 import sys
 import time
@@ -12,28 +12,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 POOL_BYTES = 200_000_000  # several times the largest cache that one core can reach
-MOST_POOLED = 2000
-WARM_UP = 5
+MAX_POOL_FRAMES = 2000
+WARM_UP = 5  # calls that are not counted
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The median latency, 99th-percentile latency and throughput of a series of calls."""
+
     p50_ms: float
     p99_ms: float
     frames_per_s: float
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> "Timing":
+        """Summarise the durations of the calls."""
         p50, p99 = np.percentile(seconds, (50, 99)) * 1e3
         return cls(round(float(p50), 2), round(float(p99), 2), round(len(seconds) / sum(seconds), 1))
 
 
 def cold_pool(frame: Callable[[int], NDArray[Any]]) -> list[NDArray[Any]]:
-    """Copies of frames 0, 1, 2... in memory, enough that each has left the cache before its next turn."""
-    return [np.array(frame(n)) for n in range(min(MOST_POOLED, 1 + POOL_BYTES // frame(0).nbytes))]
+    """Return copies of frames 0, 1, 2, ..., enough that each has left the CPU cache before it is used again."""
+    return [np.array(frame(n)) for n in range(min(MAX_POOL_FRAMES, 1 + POOL_BYTES // frame(0).nbytes))]
 
 
 def seconds_each(call: Callable[[NDArray[Any]], object], pool: Sequence[NDArray[Any]], count: int) -> list[float]:
+    """Return the durations in seconds of `count` calls on frames from `pool`, after a warm-up."""
     seconds = []
     for frame in islice(cycle(pool), WARM_UP + count):
         began = time.perf_counter()
@@ -43,11 +47,12 @@ def seconds_each(call: Callable[[NDArray[Any]], object], pool: Sequence[NDArray[
 
 
 def peak_memory_bytes() -> int:
+    """Return the peak resident memory of this process."""
     if sys.platform == "win32":
         import psutil
 
         return psutil.Process().memory_info().peak_wset
-    if sys.platform == "linux":  # where getrusage would count the peak of the process that started this one
+    if sys.platform == "linux":  # On Linux, getrusage would include the peak of the parent process.
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     import resource
 

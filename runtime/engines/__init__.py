@@ -1,1 +1,1 @@
-"""What all engines share, the frames that go into them, and the outcomes that come out."""
+"""The engine base class, its input frames and its outcomes."""

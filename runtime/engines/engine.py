@@ -1,4 +1,4 @@
-"""An engine turns one frame into one result. This is the part of that which is the same for every model."""
+"""The model-independent part of an engine, which turns one frame into one result."""
 
 import threading
 import weakref
@@ -14,20 +14,24 @@ from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.core.outputs import POWER
 from usct_edge.runtime.engines import selftest
 
-SAFE_POWER = 1e-22, 1e24  # Beyond these, the squares in a graph leave the range of FP32.
+SAFE_POWER = 1e-22, 1e24  # Outside this range, the squares in a graph underflow or overflow in FP32.
 
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
 
 
 class Engine(ABC):
-    """Call it with one frame. It keeps nothing from one frame to the next, and calls from threads take turns."""
+    """A callable that turns one frame into one result. It keeps no state between frames, and is thread-safe.
+
+    Calls from several threads run on the back end one at a time.
+    """
 
     sample_axes: ClassVar[str]  # the names of a frame's axes as the back end takes it, for messages
     setting_names: ClassVar[tuple[str, ...]] = ()  # the keywords of its constructor, which it keeps as attributes
 
     def __init__(self, backend: Backend) -> None:
-        """The engine owns the back end from here on, and runs its self-test."""
-        self.backend, self.manifest = backend, backend.manifest
+        """Take ownership of the back end, and run the self-test."""
+        self.backend = backend
+        self.manifest = backend.manifest
         self._release = weakref.finalize(self, backend.close)
         self._lock = threading.Lock()
         try:
@@ -38,16 +42,16 @@ class Engine(ABC):
 
     @abstractmethod
     def __call__(self, frame: ArrayLike) -> Any:
-        """Return the model's `Result`. Raises FrameError for a frame that cannot give a trustworthy one."""
+        """Return the model's `Result`. Raises FrameError if the frame cannot give a trustworthy result."""
 
     @abstractmethod
     def prepared(self, frame: ArrayLike) -> NDArray[Any]:
-        """Return a user's frame with the `sample_axes`. Raises FrameError if its shape or type is wrong."""
+        """Return a user's frame in the layout of `sample_axes`. Raises FrameError if its shape or type is wrong."""
 
     @staticmethod
     @abstractmethod
     def test_frame(manifest: Any) -> NDArray[np.float32]:
-        """Return the self-test's frame. Stored answers belong to it, so a change needs a new format version."""
+        """Return the self-test's frame. Stored answers depend on it, so changing it needs a new format version."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,7 +76,7 @@ class Engine(ABC):
             return self.backend.run(frame)
 
     def within_range(self, frame: NDArray[Any]) -> tuple[NDArray[Any], selftest.Outputs, float]:
-        """Run a `prepared` frame of any gain. Return the frame as it was run, its outputs, and its divisor.
+        """Run a `prepared` frame of any gain, and return the frame as it was run, its outputs and its scale divisor.
 
         The graph measures the frame's power, so the samples are scanned only if that is out of range or not finite.
         """
@@ -95,7 +99,7 @@ class Engine(ABC):
 
 
 def normalised(frame: NDArray[Any], axes: str) -> tuple[NDArray[Any], float]:
-    """Return a real frame scaled to a peak of 1, and its earlier peak. `axes` names its axes, for messages."""
+    """Return a real frame scaled to a peak of 1, and its original peak. `axes` names its axes, for messages."""
     if not (finite := np.isfinite(frame)).all():
         first = tuple(map(int, np.unravel_index(finite.argmin(), frame.shape)))
         raise FrameError(
@@ -111,7 +115,7 @@ def normalised(frame: NDArray[Any], axes: str) -> tuple[NDArray[Any], float]:
 
 
 def as_array(frame: ArrayLike) -> NDArray[Any]:
-    """Return what a caller passed as a NumPy array, with no copy if it is one. Raises FrameError if it cannot be."""
+    """Return the frame as a NumPy array, with no copy if it is one. Raises FrameError if the conversion fails."""
     try:
         return np.asarray(frame)
     except (ValueError, TypeError) as error:

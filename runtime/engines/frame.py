@@ -15,17 +15,19 @@ from usct_edge.runtime.readers.regions import Regions
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    source: str  # a file's name, or what stands for one
+    """One input frame: its samples, origin, timing and labels."""
+
+    source: str  # a file's name, or a label such as stdin or http
     index: int | None  # within the source; None where a whole file could not be read
     samples: NDArray[Any] = field(default_factory=lambda: np.empty(0), repr=False)
     grid: Grid | None = field(default=None, repr=False)
     probe: str | None = None
-    recording: str = ""  # the source, if that holds several frames of its own
-    time_s: float | None = None  # when it was acquired, from any start
-    is_timed_on_entry: bool = False  # The pipeline sets `time_s` as it numbers the frame, so the two rise together.
+    recording: str = ""  # the source's name, if the source holds a sequence of frames
+    time_s: float | None = None  # the acquisition time, from an arbitrary origin
+    is_timed_on_entry: bool = False  # The pipeline sets `time_s` when it numbers the frame, so both keep one order.
     is_live: bool = False  # A newer frame may take its place in the queue.
-    regions: Regions = field(default_factory=dict, repr=False)  # to measure in its result
-    fault: Fault | None = None  # why its source could not give its samples
+    regions: Regions = field(default_factory=dict, repr=False)  # the regions to measure in the result
+    fault: Fault | None = None  # why the source could not provide the samples
     arrived: float = field(default_factory=time.monotonic)
 
     @property
@@ -35,9 +37,9 @@ class Frame:
 
     @property
     def is_in_cine(self) -> bool:
-        """Whether it is one of a sequence. Single-frame files share no state."""
+        """Whether the frame is part of a sequence. Single-frame files share no state."""
         return bool(self.recording) or self.time_s is not None
 
     def without_samples(self) -> "Frame":
-        """Return a copy that lets go of the samples' memory."""
+        """Return a copy with no samples, so that their memory can be freed."""
         return replace(self, samples=np.empty(0))

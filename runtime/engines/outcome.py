@@ -1,4 +1,4 @@
-"""What became of a frame: it was served, rejected or dropped."""
+"""The outcome of a frame: served, rejected or dropped."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from usct_edge.runtime.engines.result import Condition, Measurable, Result
 
 
 class Ticket(NamedTuple):
-    """A frame's place in a run."""
+    """The identity of a frame: its run, its sequence number and the model file."""
 
     run: uuid.UUID
     number: int
@@ -25,6 +25,8 @@ class Ticket(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outcome(ABC):
+    """The base class of a frame's outcome."""
+
     status: ClassVar[str]
     frame: Frame
     ticket: Ticket
@@ -36,11 +38,11 @@ class Outcome(ABC):
 
     @property
     def counted_as(self) -> str:
-        """One of ok, degraded, rejected and dropped."""
+        """The category in which the frame is counted: ok, degraded, rejected or dropped."""
         return self.status
 
     def line(self) -> dict[str, Any]:
-        """Return the frame's line of `frames.jsonl`, apart from its files."""
+        """Return the frame's line of `frames.jsonl`, without the `files` field."""
         frame = self.frame
         line = {"frame": self.ticket.number, "source": frame.source, "index": frame.index, "status": self.status}
         line |= {"model": self.ticket.model, "probe": frame.probe, **self._details()}
@@ -54,6 +56,8 @@ class Outcome(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Served(Outcome):
+    """The outcome of a frame that has a result."""
+
     status = "ok"
     result: Result = field(repr=False)
     weights: str  # the SHA-256 of the update that served it, or else of the engine's file
@@ -68,17 +72,17 @@ class Served(Outcome):
 
     @property
     def image(self) -> Image:
-        """The result, as it is shown."""
+        """The result as an image for display."""
         return self.result.image(self.frame.grid)
 
     @property
     def images(self) -> list[Image]:
-        """The frame's own image, if it has one, and then the result's."""
+        """The input frame's image, if it has one, followed by the result's image."""
         return list(filter(None, (self.result.unprocessed(self.frame.samples, self.frame.grid), self.image)))
 
     @property
     def series(self) -> Hashable:
-        """What the results of one cine, clip or DICOM series have in common."""
+        """A key that is equal for all results of one cine, clip or DICOM series."""
         return self.frame.recording, self.frame.probe, self.frame.grid, self.result.array.shape
 
     def measurements(self) -> dict[str, Any]:
@@ -103,6 +107,8 @@ class Served(Outcome):
 
 @dataclass(frozen=True, eq=False)
 class Unserved(Outcome):
+    """The outcome of a frame that has a fault instead of a result."""
+
     fault: Fault
     condition: Condition | None = None
 
@@ -121,13 +127,13 @@ class Rejected(Unserved):
 
 
 class Dropped(Unserved):
-    """The frame was never judged, as there was no time or no room for it."""
+    """The frame was never checked, because there was no time or no room for it, or the run had stopped."""
 
     status = "dropped"
 
 
 def unserved(frame: Frame, ticket: Ticket, fault: Fault, health: Condition | None = None) -> Unserved:
-    """Return the outcome that a fault leads to. It does not hold the frame's samples."""
+    """Return the Rejected or Dropped outcome for a fault. The outcome does not keep the frame's samples."""
     return (Dropped if fault.is_drop else Rejected)(frame.without_samples(), ticket, fault, health)
 
 

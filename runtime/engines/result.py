@@ -1,4 +1,4 @@
-"""What the result of any model offers to writers and viewers."""
+"""The interfaces that every model's result provides to writers and viewers."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,7 +9,7 @@ from usct_edge.runtime.core.image import Image
 
 
 class Condition(Protocol):
-    """What one frame shows of the probe's health."""
+    """The probe's health, as measured in one frame."""
 
     @property
     def verdict(self) -> str:
@@ -20,6 +20,8 @@ class Condition(Protocol):
 
 
 class Result(Protocol):
+    """A model's result for one frame."""
+
     @property
     def health(self) -> Condition:
         """The state of the probe in this frame."""
@@ -44,4 +46,4 @@ class Measurable(Protocol):
     """A result in which regions can be measured."""
 
     def region(self, mask: ArrayLike) -> Any:
-        """Return a named tuple of what the result reads within a (rows, columns) mask."""
+        """Return a named tuple of the result's measurements within a (rows, columns) mask."""

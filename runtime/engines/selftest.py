@@ -10,9 +10,9 @@ from usct_edge.runtime.core.manifest import Budget, Manifest
 from usct_edge.runtime.core.outputs import Measure, Output, Role, Tolerance
 
 Outputs = Mapping[str, NDArray[np.float32]]
-MOST_STORED = 8192  # values of each output
+MOST_STORED = 8192  # the most values in one stored sample of an output
 WORST_SHARE = 1e-3  # Under a budget, the worst error is the mean over this share of the values.
-Q_SAMPLE = " (Q)"  # It follows an output's name in the key of a stored sample of its imaginary parts.
+Q_SAMPLE = " (Q)"  # the suffix of the key under which a sample of an output's Q values is stored
 
 
 class Finding(NamedTuple):
@@ -22,7 +22,7 @@ class Finding(NamedTuple):
     value: float
     limit: float
     unit: str
-    role: Role | None = None  # of the output that it is about; None for a finding on the result as a whole
+    role: Role | None = None  # the role of the compared output; None for a finding on the whole result
 
     @property
     def holds(self) -> bool:
@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 
     @property
     def share(self) -> float:
-        """The share of the limit that the difference uses. NaN counts as infinite."""
+        """The difference as a fraction of its limit. NaN counts as infinite."""
         if self.limit and np.isfinite(self.value):
             return self.value / self.limit
         return 0.0 if self.holds else np.inf
@@ -41,7 +41,7 @@ class Finding(NamedTuple):
 
 
 def tolerance(output: Output, budget: Budget | None) -> Tolerance:
-    """Return how far two engines may differ in an output. Single precision has no `budget`."""
+    """Return how far two engines may differ in an output. `budget` is None for FP32."""
     if budget is None:
         return output.single_precision
     return Tolerance(budget.mean, budget.worst) if output.role is Role.IMAGE else output.reduced_precision
@@ -83,13 +83,19 @@ def against_record(manifest: Manifest, outputs: Outputs) -> list[Finding]:
 
 
 def _tail_mean(error: NDArray[Any]) -> Any:
-    """One pixel on a bone's edge, or in a null of the speckle, can move far on a rounding that harms nothing."""
+    """Return the mean of the largest WORST_SHARE of the errors.
+
+    The maximum is too strict: harmless rounding can move one pixel far, on a bone's edge or in a speckle null.
+    """
     count = max(1, round(WORST_SHARE * error.size))
     return np.partition(error, -count)[-count:].mean()
 
 
 def _sampled(outputs: Outputs) -> Outputs:
-    """Return a sample of each output. An even stride over (I, Q) pairs meets only I, so Q gets a sample of its own."""
+    """Return a strided sample of each output.
+
+    An even stride over (I, Q) pairs hits only I, so Q is sampled separately.
+    """
     samples = {}
     for name, values in outputs.items():
         stride = 1 + values.size // MOST_STORED

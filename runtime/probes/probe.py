@@ -18,28 +18,29 @@ from usct_edge.runtime.probes.store import Entry, Store
 from usct_edge.runtime.probes.weights import ProbeWeights
 from usct_edge.runtime.writers.clip import OpenClip
 
-RECENT_FRAMES, RECENT_APART_S = 2, 0.25
+RECENT_FRAMES = 2
+RECENT_APART_S = 0.25  # the shortest time between two frames that are kept for the trainer
 RECENT_FOR_S = 600.0  # An older frame is no longer given to the trainer, and no update is judged on it.
 LONGEST_NAME = 200
 
 
 class WeightStatus(msgspec.Struct):
-    """The state of one probe's weights, as the console and the trainer are told it."""
+    """The state of one probe's weights, as reported to the console and the trainer."""
 
     probe: str | None
     active: str
     built_in: bool
-    no_updates: str | None  # why this engine, or a frame that names no probe, can take none
-    held: bool  # since a roll-back
+    no_updates: str | None  # why updates are impossible for this engine or probe; None if they are possible
+    held: bool  # whether a roll-back has put updates on hold
     fault: str | None  # why stored weights are not in service
     history: list[Entry]
-    newest_frame: int | None  # the number of the latest frame that the trainer can have
+    newest_frame: int | None  # the number of the latest frame that the trainer can fetch
     base_sha256: str | None = None
     adaptable: dict[str, Tensor] = {}
 
 
 def checked_name(probe: str | None) -> str | None:
-    """Return a probe's name without surrounding spaces, or None if it is blank. Raises FrameError if it is unfit."""
+    """Return a probe's name without surrounding spaces, or None if it is blank. Raises FrameError if it is invalid."""
     if probe and not (probe.strip().isprintable() and len(probe) <= LONGEST_NAME):
         raise FrameError(
             Code.BAD_REQUEST, f"A probe's name has at most {LONGEST_NAME} characters, all printable.", "Rename it."
@@ -48,22 +49,23 @@ def checked_name(probe: str | None) -> str | None:
 
 
 class Probe:
-    """It owns the probe's weights and hold, its recent frames, its cine state and its open clips.
+    """The state of one probe: its weights and update hold, recent frames, cine state and open clips.
 
     Only the engine's thread calls `serve`, and only the writer's thread touches `clips`.
     """
 
     def __init__(self, name: str | None, model: Model[Any], store: Store | None) -> None:
-        self.name, self.model = name, model
+        self.name = name
+        self.model = model
         self.weights = ProbeWeights(name, model, store)
         self.clips: dict[str, OpenClip] = {}  # by the name of their format
-        self.is_retired = False  # Other probes have taken its place in memory, so its clips are to be finished.
+        self.is_retired = False  # True once the probe is evicted from memory; its clips must then be finished.
         self._recent: deque[Served] = deque(maxlen=RECENT_FRAMES)
         self._series: Hashable = None
         self._cine = model.new_cine()
 
     def serve(self, frame: Frame, ticket: Ticket) -> Served:
-        """Run a frame with this probe's weights, as the next of its cine. Raises FrameError if it is rejected."""
+        """Run a frame with this probe's weights, and apply the cine state. Raises FrameError if it is rejected."""
         engine, weights = self.weights.serving
         served = Served(frame, ticket, engine(frame.samples), weights)
         if frame.is_in_cine:
@@ -81,7 +83,9 @@ class Probe:
 
     def status(self) -> WeightStatus:
         """Return the state of the probe's weights."""
-        weights, serving, recent = self.weights, self.weights.serving, self.recent()
+        weights = self.weights
+        serving = self.weights.serving
+        recent = self.recent()
         return WeightStatus(
             probe=self.name,
             active=serving.weights,

@@ -12,11 +12,11 @@ from usct_edge.runtime.probes.probe import Probe
 from usct_edge.runtime.probes.store import Store
 from usct_edge.runtime.probes.update import unsealed
 
-MOST_PROBES = 4  # The one that sent a frame longest ago then leaves memory, and is loaded again when it returns.
+MOST_PROBES = 4  # Beyond this, the least recently used probe is evicted, and is loaded again when it returns.
 
 
 class Roster:
-    """Finds each probe by its name. Loading one never holds up another."""
+    """An LRU cache of probes, by name. Loading one probe never blocks another."""
 
     def __init__(self, model: Model[Any], store: Path | None = None, first: str | None = None) -> None:
         """Load the probe that is expected `first`. With no `store` folder, all probes have the engine's own weights."""
@@ -25,9 +25,9 @@ class Roster:
         manifest = model.engine.manifest
         if store is not None and model.why_no_updates is None:
             self.store = Store(store, str(manifest.base_sha256))
-            model.engine.backend.updated(manifest).close()  # The first time is slow, and no frame is waiting yet.
+            model.engine.backend.updated(manifest).close()  # The first update is slow, so do it before frames arrive.
         self._probes: OrderedDict[str | None, Probe] = OrderedDict()
-        self._lock = threading.Lock()  # It is never held during disk I/O.
+        self._lock = threading.Lock()  # The lock is never held during disk I/O.
         self.in_use(first)
 
     @property
@@ -37,7 +37,7 @@ class Roster:
             return next(reversed(self._probes.values()))
 
     def in_use(self, name: str | None) -> Probe:
-        """Return the probe that a frame came from, loaded. Raises FrameError if this engine may not serve it."""
+        """Return a frame's probe, loaded and marked as used. Raises FrameError if the engine is for another probe."""
         if name is not None and self.model.fitted_for not in (None, name):
             raise FrameError(
                 Code.WRONG_PROBE,
@@ -47,18 +47,21 @@ class Roster:
         return self._find(name, is_in_use=True)
 
     def named(self, name: str | None) -> Probe:
-        """Return a probe, loaded, to look at or to change. Asking for it does not count as using it."""
+        """Return a loaded probe for inspection or change, without marking it as recently used."""
         return self._find(name, is_in_use=False)
 
     def offer(self, content: bytes) -> Probe:
-        """Put an update in service as it was sent, and return its probe. Raises UpdateError if it is refused."""
+        """Put a serialised update in service, and return its probe. Raises UpdateError if the update is refused."""
         weights, update = unsealed(content)
         probe = self.named(update.probe)
         probe.weights.offer(weights, update, content, next(reversed(probe.recent()), None))
         return probe
 
     def require_stored(self, name: str | None) -> None:
-        """Raise UsctError unless the probe has stored weights. A recording, unlike live imaging, can wait for them."""
+        """Raise UsctError unless the probe's stored weights loaded.
+
+        Unlike live imaging, a recording can wait for a fix.
+        """
         weights = self.named(name).weights
         if self.store is None or name is None:
             raise UsctError(f"--store is of no use here. {weights.why_no_updates}")
@@ -75,13 +78,13 @@ class Roster:
             if is_in_use:
                 self._probes.move_to_end(name)
             probe = self._probes[name]
-            # A probe that is only looked at gets one place more, so that it pushes out no probe that is in use.
+            # An inspected probe gets one extra slot, so that it does not evict a probe that is in use.
             self._retire_beyond(MOST_PROBES if is_in_use else MOST_PROBES + 1, probe)
         probe.weights.load()
         return probe
 
     def _retire_beyond(self, most: int, kept: Probe) -> None:
-        free = [each for each in self._probes.values() if not each.weights.must_stay_in_memory]
-        for probe in [each for each in free if each is not kept][: max(0, len(free) - most)]:
+        evictable = [each for each in self._probes.values() if not each.weights.must_stay_in_memory]
+        for probe in [each for each in evictable if each is not kept][: max(0, len(evictable) - most)]:
             probe.is_retired = True
             del self._probes[probe.name]

@@ -1,4 +1,4 @@
-"""An update as it travels and is stored: JSON that holds only data, under a hash that is also its name."""
+"""The format in which a weight update is sent and stored: data-only JSON, identified by its SHA-256."""
 
 from typing import Any
 
@@ -15,9 +15,11 @@ class UpdateError(CheckError):
 
 
 class Update(msgspec.Struct, frozen=True):
+    """New adaptable weights for one probe, with the data needed to verify them."""
+
     probe: str
     base_sha256: str  # as in the manifest of the model that it was fitted with
-    parent: str  # the weights that it beat
+    parent: str  # the SHA-256 of the active weights that this update outperformed
     adaptable: dict[str, Tensor]
     answer: dict[str, bytes]  # the trainer's outputs for the test frame, as `selftest.record` stores them
     provenance: dict[str, Any]
@@ -29,12 +31,13 @@ class _Sealed(Versioned):
 
 
 def sealed(update: Update) -> bytes:
+    """Serialise an update as JSON, in an envelope that holds the format version and the update's SHA-256."""
     body = msgspec.json.encode(update)
     return msgspec.json.encode(_Sealed(FORMAT_VERSION, sha256(body), msgspec.Raw(body)))
 
 
 def unsealed(content: bytes) -> tuple[str, Update]:
-    """Its name, and itself."""
+    """Return the update's SHA-256 and the update. Raises UpdateError if it is damaged or from a later release."""
     try:
         envelope = msgspec.json.decode(content, type=_Sealed)
         if envelope.format_version > FORMAT_VERSION:

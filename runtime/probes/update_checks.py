@@ -1,4 +1,4 @@
-"""What an update must pass. It is tried on an engine of its own, which is the one that will then serve."""
+"""The checks that an update must pass. They run on a new engine, which then serves the update."""
 
 import msgspec
 import numpy as np
@@ -10,21 +10,21 @@ from usct_edge.runtime.probes.update import Update, UpdateError
 
 def engine_with(update: Update, engine: Engine) -> Engine:
     """Return a new engine like this one, with the update's weights. Raises UpdateError if they do not fit it."""
-    ours = engine.manifest
-    layouts = [{name: (t.shape, len(t.data)) for name, t in each.adaptable.items()} for each in (update, ours)]
-    if update.base_sha256 != ours.base_sha256 or layouts[0] != layouts[1]:
+    current = engine.manifest
+    layouts = [{name: (t.shape, len(t.data)) for name, t in each.adaptable.items()} for each in (update, current)]
+    if update.base_sha256 != current.base_sha256 or layouts[0] != layouts[1]:
         raise UpdateError(
             "The update was fitted with another network than this engine's. Give adapt the --checkpoint that the "
             "engine was exported from."
         )
     if not all(np.isfinite(tensor.values).all() for tensor in update.adaptable.values()):
         raise UpdateError("The update holds NaN or infinite weights. Fit it again.")
-    sizes = [{name: len(values) for name, values in answer.items()} for answer in (update.answer, ours.self_test)]
+    sizes = [{name: len(values) for name, values in answer.items()} for answer in (update.answer, current.self_test)]
     if sizes[0] != sizes[1]:
         raise UpdateError(
             "The update lacks the trainer's whole answer to the test frame. Make it with usct-edge adapt."
         )
-    manifest = msgspec.structs.replace(ours, adaptable=update.adaptable, self_test=update.answer)
+    manifest = msgspec.structs.replace(current, adaptable=update.adaptable, self_test=update.answer)
     try:
         return engine.with_backend(engine.backend.updated(manifest))
     except SelfTestError as error:

@@ -1,7 +1,7 @@
-"""Which weights serve one probe: its updates, its roll-backs and its hold.
+"""The choice of the weights that serve one probe: updates, roll-backs and the hold on updates.
 
-Each set of weights has an engine of its own, which never changes. A swap is therefore one assignment, and a frame is
-served by whichever engine it was given. It cannot see two sets, and it never waits for a trainer.
+Each set of weights has its own engine, which never changes. A swap is therefore one assignment, and a frame is served
+by the engine that it was given. A frame never sees two sets of weights, and never waits for a trainer.
 """
 
 import logging
@@ -19,22 +19,29 @@ log = logging.getLogger(__name__)
 
 
 class Serving(NamedTuple):
+    """An engine and the identity of its weights."""
+
     engine: Engine
     weights: str  # the SHA-256 of an update, or of the engine's file
 
 
 class ProbeWeights:
-    """With no `store`, or no name for the probe, it serves the engine's own weights and takes no updates."""
+    """One probe's active weights and history.
+
+    With no `store` or no probe name, it serves only the engine's own weights.
+    """
 
     def __init__(self, probe: str | None, model: Model[Any], store: Store | None) -> None:
-        self.probe, self.model, self.store = probe, model, store
+        self.probe = probe
+        self.model = model
+        self.store = store
         self.serving = self.built_in = Serving(model.engine, model.engine.backend.digest)
-        self.is_held = False  # A roll-back holds further updates.
+        self.is_held = False  # A roll-back puts further updates on hold.
         self.fault: str | None = None  # why stored weights are not in service
         self.history: list[Entry] = []
         self._has_unstored_roll_back = False
         self._is_loaded = False
-        self._changing = threading.Lock()
+        self._change_lock = threading.Lock()
 
     @property
     def why_no_updates(self) -> str | None:
@@ -47,14 +54,14 @@ class ProbeWeights:
 
     @property
     def must_stay_in_memory(self) -> bool:
-        """Whether loading this probe from the store again would lose something."""
-        return self._has_unstored_roll_back or self._changing.locked()
+        """Whether eviction would lose state: a roll-back is not stored, or a change is in progress."""
+        return self._has_unstored_roll_back or self._change_lock.locked()
 
     def load(self) -> None:
         """Put the stored weights in service. Only the first call does anything, and later ones wait for it."""
         if self._is_loaded:
             return
-        with self._changing:
+        with self._change_lock:
             if not self._is_loaded and self.store is not None and self.probe is not None:
                 try:
                     self.is_held = self.store.is_held(self.probe)
@@ -70,7 +77,7 @@ class ProbeWeights:
 
         `weights` is the update's SHA-256, and `content` is the update as it was sent.
         """
-        with self._changing:
+        with self._change_lock:
             probe, store = self._require_updates()
             if recent is None:
                 raise UpdateError(f"The update is for the probe {probe!r}, which is not in use here.")
@@ -87,24 +94,25 @@ class ProbeWeights:
             self.history = store.history(probe)
 
     def roll_back(self) -> None:
-        """Return to the weights before, and hold further updates, or the trainer would undo this within seconds."""
-        with self._changing:
-            (probe, store), leaving = self._require_updates(), self.serving
-            if leaving is self.built_in:
+        """Return to the previous weights, and hold further updates, or the trainer would undo this within seconds."""
+        with self._change_lock:
+            (probe, store) = self._require_updates()
+            outgoing = self.serving
+            if outgoing is self.built_in:
                 raise UpdateError(f"The probe {probe!r} is on the engine's own weights, and there are none before.")
             for entry in self.history:
-                entry.rolled_back |= entry.weights == leaving.weights
+                entry.rolled_back |= entry.weights == outgoing.weights
             self.is_held = True
             self._restore(store)
             try:  # This comes last, so that a full disk cannot keep bad weights in service.
-                store.roll_back(probe, leaving.weights)
+                store.roll_back(probe, outgoing.weights)
             except StoreError as error:
                 self._has_unstored_roll_back = True
                 raise StoreError(f"The roll-back is in force, but a restart would undo it. {error}") from error
 
     def resume(self) -> None:
         """End the hold that a roll-back began."""
-        with self._changing:
+        with self._change_lock:
             probe, store = self._require_updates()
             if not self.is_held:
                 raise UpdateError(f"Updates for the probe {probe!r} are not held. Check its name.")

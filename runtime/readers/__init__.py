@@ -1,1 +1,1 @@
-"""Reading arrays, frames and regions from the files that users hold."""
+"""Readers of arrays, frames and regions in users' files."""

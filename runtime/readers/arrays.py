@@ -1,4 +1,4 @@
-"""The arrays in a file, by name, opened so that only the parts asked for are ever read."""
+"""Lazy access to the named arrays in a file, so that only the requested parts are read."""
 
 import math
 import zipfile
@@ -15,17 +15,17 @@ from usct_edge.runtime.readers import lowband, matlab, npy
 from usct_edge.runtime.readers.array_like import Array
 
 LARGEST_INTERLEAVED_BYTES = 256_000_000
-CHUNK_CACHE_BYTES = 256_000_000  # An HDF5 chunk often spans many frames, and would be unpacked again for each.
+CHUNK_CACHE_BYTES = 256_000_000  # An HDF5 chunk often spans many frames, and would be decompressed for each.
 
 
 class ZippedArray:
-    """A member of an .npz file. NumPy's own reader would load all of it."""
+    """An array in an .npz file that can be read one frame at a time. NumPy's own reader would load all of it."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream = stream
         self.shape, self.fortran_order, self.dtype = npy.read_header(stream)
         self.start = stream.tell()
-        self.everything: NDArray[Any] | None = None
+        self.cached: NDArray[Any] | None = None
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         if isinstance(index, tuple) and all(part == slice(None) for part in index[1:]):
@@ -33,10 +33,10 @@ class ZippedArray:
         if not isinstance(index, int | np.integer) or self.fortran_order:
             if index is not ... and math.prod(self.shape) * self.dtype.itemsize > LARGEST_INTERLEAVED_BYTES:
                 raise ValueError("its frames are interleaved; save np.ascontiguousarray(frames), frames first")
-            if self.everything is None:
+            if self.cached is None:
                 self.stream.seek(0)
-                self.everything = np.lib.format.read_array(self.stream)
-            return self.everything[index]
+                self.cached = np.lib.format.read_array(self.stream)
+            return self.cached[index]
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.stream.seek(self.start + index * size)
         return np.frombuffer(self.stream.read(size), self.dtype).reshape(self.shape[1:])
@@ -103,6 +103,7 @@ OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]
 
 
 def open_arrays(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+    """Return a context manager that gives a file's arrays by name. A file's one unnamed array has the name ""."""
     size = path.stat().st_size
     if path.suffix.lower() not in OPENERS:
         raise UsctError(f"{path} is of a type that cannot be read. Save it as one of {', '.join(OPENERS)}.")
@@ -112,11 +113,15 @@ def open_arrays(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
 
 
 def is_array_file(path: Path) -> bool:
-    """Hidden files are left out: they are half-written ones, or a desktop's own. A broken link is not, to be named."""
+    """Return whether a path is a file of a supported type.
+
+    Hidden files are excluded, because they are partly written or belong to the desktop. A broken link is included, so
+    that an error can name it.
+    """
     return path.suffix.lower() in OPENERS and not path.name.startswith(".") and (path.is_file() or not path.exists())
 
 
 def describe(arrays: Mapping[str, Array]) -> str:
-    """The largest, as a workspace can hold hundreds."""
+    """Return the names and shapes of the 12 largest arrays, for a message. A workspace can hold hundreds."""
     names = sorted(arrays, key=lambda name: -math.prod(arrays[name].shape))[:12]
     return ", ".join(f"{name} {arrays[name].shape}".strip() for name in names) or "no array"

@@ -1,4 +1,4 @@
-"""Frames in: which files a run reads, and what each model's reader gives back."""
+"""The list of a run's input files, and the interface of each model's frame reader."""
 
 import logging
 import re
@@ -13,13 +13,13 @@ from usct_edge.runtime.readers.arrays import OPENERS, is_array_file
 
 
 class Frames(Protocol):
-    """The frames of one file, each read when it is asked for."""
+    """The frames of one file. Each frame is read when it is indexed."""
 
     path: Path
 
     @property
     def grid(self) -> Grid | None:
-        """Where the frames' pixels lie, if they are images and the file says."""
+        """The pixel positions, or None if the frames are not images or the file does not give them."""
 
     def __len__(self) -> int: ...
 
@@ -27,7 +27,10 @@ class Frames(Protocol):
 
 
 def input_files(path: Path) -> list[Path]:
-    """A file, or a folder's files in counting order: scan2 comes before scan10. A data set stands for its waveforms."""
+    """Return the file at `path`, or a folder's array files in natural order (scan2 before scan10).
+
+    For a data set folder, return the waveform files in its `data` subfolder.
+    """
     if not path.is_dir():
         return [path]
     if (path / "data").is_dir() and not any(map(is_array_file, path.iterdir())):
@@ -43,9 +46,10 @@ def input_files(path: Path) -> list[Path]:
 
 
 def counting_order(path: Path) -> tuple[str, str]:
+    """Return a sort key for natural order, in which scan2 comes before scan10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), str(path)
 
 
 def spread(count: int, most: int) -> list[int]:
-    """Up to `most` of range(count), from all over it."""
+    """Return up to `most` evenly spaced indices from range(count)."""
     return [n * count // min(count, most) for n in range(min(count, most))]

@@ -14,7 +14,7 @@ SUFFIX = ".lowband"
 
 
 class LowBandArray:
-    """The file's waveforms, (channel, time, receiver). They are expanded when they are indexed."""
+    """A file's waveforms, (channel, time, receiver), reconstructed from the coefficients when they are indexed."""
 
     dtype = np.dtype(np.float32)
 
@@ -29,4 +29,5 @@ class LowBandArray:
 
 
 def write(stream: IO[bytes], coefficients: NDArray[np.float16], basis: NDArray[np.float32], samples: int) -> None:
+    """Write a .lowband file. The module's docstring gives the shapes of the arrays."""
     np.savez(stream, coefficients=coefficients, basis=basis, samples=samples)

@@ -1,4 +1,4 @@
-"""The arrays in a MATLAB file, with MATLAB's own order of axes, named as MATLAB would: `IData{1}`, `PData(2).Size`.
+"""The arrays in a MATLAB file, with MATLAB's axis order and names, such as `IData{1}` and `PData(2).Size`.
 
 Text is given as its character codes.
 """
@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.readers.array_like import Array
 
-# A Verasonics workspace's channel data, pictures and sequence: gigabytes, or thousands of small arrays, and no IQ.
+# Verasonics channel data, pictures and sequence: they hold no IQ, and are gigabytes or thousands of small arrays.
 SKIPPED = {"RcvData", "ImgData", "ImgDataP", "Receive", "Event", "TX", "ReconInfo", "SeqControl", "UI", "Region"}
 
 
-class Reversed:
-    """Version 7.3 stores each array with its axes reversed."""
+class ReversedAxes:
+    """A view of an HDF5 dataset in MATLAB's axis order. Version 7.3 stores each array with its axes reversed."""
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset, self.shape, self.dtype = dataset, dataset.shape[::-1], dataset.dtype
+        self.dataset = dataset
+        self.shape = dataset.shape[::-1]
+        self.dtype = dataset.dtype
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         index = index if isinstance(index, tuple) else (index, ...)
@@ -28,10 +30,11 @@ class Reversed:
 
 
 def in_hdf5(file: Any) -> dict[str, Array]:
+    """Return the arrays of an open version 7.3 (HDF5) file by name. Each is read when it is indexed."""
     import h5py
 
     def walk(name: str, item: Any, depth: int) -> Iterator[tuple[str, Array]]:
-        if depth > 16:  # References can run in a circle.
+        if depth > 16:  # References can form a cycle.
             return
         if isinstance(item, h5py.Group):
             for field in item.keys() - SKIPPED:
@@ -46,7 +49,7 @@ def in_hdf5(file: Any) -> dict[str, Array]:
             for n, reference in enumerate(item[...].ravel(), 1):
                 yield from walk(f"{name}{{{n}}}", file[reference], depth + 1)
         elif "MATLAB_empty" not in item.attrs:
-            yield name, Reversed(item)
+            yield name, ReversedAxes(item)
 
     variables = sorted(name for name in file.keys() - SKIPPED if not name.startswith("#"))
     return dict(found for name in variables for found in walk(name, file[name], 0))
@@ -57,7 +60,10 @@ def _holds_references(item: Any) -> bool:
 
 
 def in_version_5(path: Path) -> dict[str, Array]:
-    """This format compresses each variable whole, so it is read whole. A variable cannot pass 2 GB."""
+    """Return the arrays of a version 5 file by name.
+
+    This format compresses each variable as one block, so each is loaded completely. A variable cannot exceed 2 GB.
+    """
     from scipy.io import loadmat, whosmat
 
     def walk(name: str, value: Any) -> Iterator[tuple[str, Array]]:

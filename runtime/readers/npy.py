@@ -1,4 +1,4 @@
-"""Arrays in NumPy's .npy form, in streams that cannot seek and with no more copies than a stream needs."""
+"""Reading and writing of .npy data on streams that cannot seek, with as few copies as possible."""
 
 import io
 import math
@@ -10,30 +10,37 @@ from numpy.typing import NDArray
 from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.core.faults import Code
 
-MOST_BYTES = 300_000_000  # of one frame that arrives in a stream
-LONGEST_HEADER = 10_012  # NumPy's own limit, and what comes before it
+MOST_BYTES = 300_000_000  # the size limit of one frame that arrives in a stream
+LONGEST_HEADER = 10_012  # bytes: NumPy's header limit, plus the magic string and length before the header
 
 
 class Header(NamedTuple):
+    """The header of an .npy array."""
+
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]
 
     @property
     def nbytes(self) -> int:
+        """The size of the data that follows the header."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def array(self, content: Any) -> NDArray[Any]:
+        """Return a view of the buffer `content` as the array that this header describes."""
         return np.ndarray(self.shape, self.dtype, content, order="F" if self.fortran_order else "C")
 
 
 def read_header(stream: IO[bytes]) -> Header:
-    short = np.lib.format.read_magic(stream) == (1, 0)
-    return Header(*(np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(stream))
+    """Read an .npy header, and leave the stream at the start of the data."""
+    is_version_1 = np.lib.format.read_magic(stream) == (1, 0)
+    return Header(
+        *(np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0)(stream)
+    )
 
 
 def frame_header(stream: IO[bytes]) -> Header:
-    """Raises FrameError unless numbers follow."""
+    """Read a frame's .npy header. Raises FrameError unless it describes a non-empty numeric array."""
     try:
         header = read_header(stream)
     except Exception as error:  # NumPy passes on whatever its parsers raise.
@@ -50,15 +57,18 @@ def frame_header(stream: IO[bytes]) -> Header:
 
 
 def too_large(size: int) -> FrameError:
+    """Return the error for a frame of `size` bytes that exceeds MOST_BYTES."""
     return FrameError(
         Code.TOO_LARGE, f"The frame has {size:,} bytes or more, and the limit is {MOST_BYTES:,}.", "Run it from a file."
     )
 
 
 def read_values(stream: Any, header: Header) -> NDArray[Any]:
+    """Read the array that follows `header`. Raises FrameError if it is too large or truncated."""
     if header.nbytes > MOST_BYTES:
         raise too_large(header.nbytes)
-    content, filled = np.empty(header.nbytes, np.uint8), 0
+    content = np.empty(header.nbytes, np.uint8)
+    filled = 0
     while filled < len(content):
         if not (count := stream.readinto(content.data[filled:])):
             raise FrameError(
@@ -71,7 +81,7 @@ def read_values(stream: Any, header: Header) -> NDArray[Any]:
 
 
 def array_in(content: NDArray[np.uint8]) -> NDArray[Any]:
-    """The one array that fills `content`, as a view of it."""
+    """Return a view of the array in the .npy bytes `content`. Raises FrameError unless it fills them exactly."""
     header = frame_header(start := io.BytesIO(content[:LONGEST_HEADER].tobytes()))
     if len(values := content[start.tell() :]) != header.nbytes:
         raise FrameError(
@@ -83,7 +93,8 @@ def array_in(content: NDArray[np.uint8]) -> NDArray[Any]:
 
 
 def parts(array: NDArray[Any]) -> list[memoryview]:
-    """What np.save would write: a header, and the array's own memory."""
-    array, header = np.ascontiguousarray(array), io.BytesIO()
+    """Return an array's .npy header and data as two buffers. A C-contiguous array is not copied."""
+    array = np.ascontiguousarray(array)
+    header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
     return [header.getbuffer(), array.reshape(-1).view(np.uint8).data]

@@ -1,4 +1,4 @@
-"""Where a service listens, and what a client needs to reach it."""
+"""The service's listening socket, bearer token and TLS settings."""
 
 import ipaddress
 import os
@@ -9,12 +9,16 @@ from pathlib import Path
 
 from usct_edge.runtime.core.errors import UsctError, reading
 
-TOKEN_VARIABLE, SHORTEST_TOKEN = "USCT_EDGE_TOKEN", 16
+TOKEN_VARIABLE = "USCT_EDGE_TOKEN"
+SHORTEST_TOKEN = 16
 MAKE_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())' > token.txt"
 
 
 def read_token(path: Path | None) -> str | None:
-    """From the file, or else the environment. It is never an argument, which any user's `ps` would show."""
+    """Return the token from the file or, with no file, from the environment. Return None if neither is given.
+
+    The token is never a command-line argument, because any user's `ps` would show it.
+    """
     if path is None:
         token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if not token:
@@ -26,6 +30,7 @@ def read_token(path: Path | None) -> str | None:
 
 
 def checked_token(text: str, origin: str) -> str:
+    """Return the token without surrounding whitespace. Raises UsctError, naming its `origin`, if it is invalid."""
     if len(token := text.strip()) < SHORTEST_TOKEN or not all("!" <= character <= "~" for character in token):
         raise UsctError(
             f"A token is one word of at least {SHORTEST_TOKEN} ASCII characters, unlike that in {origin}. "
@@ -35,6 +40,7 @@ def checked_token(text: str, origin: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is a loopback address or localhost."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -42,6 +48,7 @@ def is_loopback(host: str) -> bool:
 
 
 def listening(host: str, port: int, option: str) -> socket.socket:
+    """Return a listening TCP socket. `option` is the command-line option that the error message names."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -53,6 +60,8 @@ def listening(host: str, port: int, option: str) -> socket.socket:
 
 @dataclass
 class Access:
+    """The service's listening socket, with its optional token and TLS context."""
+
     socket: socket.socket
     token: str | None = None
     tls: ssl.SSLContext | None = None
@@ -61,6 +70,7 @@ class Access:
     def open(
         cls, host: str, port: int, token: str | None = None, certificate: Path | None = None, key: Path | None = None
     ) -> "Access":
+        """Validate the settings, and start listening. A host that is not loopback requires a token."""
         if token is None and not is_loopback(host):
             raise UsctError(
                 f"Other machines could reach --host {host!r}, so it needs a token, in --token-file or "
@@ -84,6 +94,7 @@ class Access:
 
     @property
     def url(self) -> str:
+        """The service's URL. It uses the machine's host name if the socket listens on all addresses."""
         host, port = self.socket.getsockname()[:2]
         if ipaddress.ip_address(host).is_unspecified:
             host = socket.gethostname()

@@ -1,4 +1,4 @@
-"""A client of the service. It goes straight to the address that it is given: through no proxy, after no redirect."""
+"""A client of the service. It connects directly to the given address, uses no proxy and follows no redirect."""
 
 import http.client
 import json
@@ -24,17 +24,18 @@ TIMEOUT_S = 60
 
 
 class Unreachable(UsctError):
-    """Nothing answered, or the answer broke off."""
+    """The service did not answer, or its response was incomplete."""
 
 
 class Client:
-    """`certificate` is the service's own, or that of whoever signed it. Threads may share a client."""
+    """A thread-safe client of a running service. `certificate` is a PEM file of the service or of its signing CA."""
 
     def __init__(
         self, url: str = DEFAULT_URL, token: str | None = None, certificate: str | PathLike[str] | None = None
     ) -> None:
         with reading(Path(url), "an address", f"Pass the one that `usct-edge run` printed, such as {DEFAULT_URL}."):
-            self.url, self.address = url, urlsplit(url)
+            self.url = url
+            self.address = urlsplit(url)
             if self.address.scheme not in ("http", "https") or not self.address.hostname or self.address.port == 0:
                 raise ValueError("it starts with neither http:// nor https://")
         self.headers = {"Authorization": f"Bearer {checked_token(token, 'the call')}"} if token else {}
@@ -50,48 +51,63 @@ class Client:
         pixel_mm: tuple[float, float] | None = None,
         recorded: bool = False,
     ) -> tuple[NDArray[Any], dict[str, Any]]:
-        """The result, and its line of the log. Raises FrameError, with the reason, if it is rejected or dropped."""
+        """Send one frame, and return the result's array and the frame's log line.
+
+        `pixel_mm` is the (row, column) spacing. A `recorded` frame waits in the queue, and no newer frame replaces it.
+        Raises FrameError, with the reason, if the frame is rejected or dropped.
+        """
         spacing = pixel_mm and "{:f},{:f}".format(*pixel_mm)
         parts = npy.parts(np.asarray(frame))
-        with self._asked("POST", "/frames", parts, probe=probe, pixel_mm=spacing, recorded=int(recorded)) as answer:
-            return _array(answer), json.loads(answer.headers[RESULT_HEADER])
+        with self._request("POST", "/frames", parts, probe=probe, pixel_mm=spacing, recorded=int(recorded)) as response:
+            return _read_array(response), json.loads(response.headers[RESULT_HEADER])
 
     def status(self) -> dict[str, Any]:
+        """Return the service's status: frame counts, frame rate, latency, the latest log line and the weights."""
         return self._json("GET", "/status")
 
     def recent(self, probe: str) -> list[NDArray[Any]]:
-        with self._asked("GET", "/recent", probe=probe) as answer:
-            return [_array(answer) for _ in iter(lambda: answer.length, 0)]
+        """Return the samples of a probe's recent frames, the oldest first."""
+        with self._request("GET", "/recent", probe=probe) as response:
+            return [_read_array(response) for _ in iter(lambda: response.length, 0)]
 
     def offer(self, update: bytes) -> dict[str, Any]:
-        """Raises CheckError, with the reason, if it is refused."""
+        """Send a serialised update, and return its probe's weight status. Raises CheckError if it is refused."""
         return self._json("POST", "/updates", [update])
 
     def roll_back(self, probe: str | None = None) -> dict[str, Any]:
+        """Roll back a probe's weights, put its updates on hold, and return its weight status.
+
+        The default is the probe that was used last.
+        """
         return self._json("POST", "/rollback", probe=probe)
 
     def resume(self, probe: str | None = None) -> dict[str, Any]:
+        """End the hold on a probe's updates, and return its weight status.
+
+        The default is the probe that was used last.
+        """
         return self._json("POST", "/resume", probe=probe)
 
     def _json(self, method: str, path: str, body: Sequence[Any] = (), **query: Any) -> Any:
-        with self._asked(method, path, body, **query) as answer:
-            return msgspec.json.decode(answer.read())
+        with self._request(method, path, body, **query) as response:
+            return msgspec.json.decode(response.read())
 
     @contextmanager
-    def _asked(self, method: str, path: str, body: Sequence[Any] = (), **query: Any) -> Iterator[Any]:
-        host, port = str(self.address.hostname), self.address.port
+    def _request(self, method: str, path: str, body: Sequence[Any] = (), **query: Any) -> Iterator[Any]:
+        host = str(self.address.hostname)
+        port = self.address.port
         if self.tls is None:
             connection = http.client.HTTPConnection(host, port, TIMEOUT_S)
         else:
             connection = http.client.HTTPSConnection(host, port, timeout=TIMEOUT_S, context=self.tls)
-        given = urlencode({name: value for name, value in query.items() if value is not None})
+        query_string = urlencode({name: value for name, value in query.items() if value is not None})
         headers = self.headers | {"Content-Length": str(sum(map(len, body)))}
         try:
             with closing(connection):
-                connection.request(method, f"{self.address.path.rstrip('/')}{path}?{given}", body, headers)
-                if (answer := connection.getresponse()).status != 200:
-                    raise _refusal(answer.status, msgspec.json.decode(answer.read(), type=dict))
-                yield answer
+                connection.request(method, f"{self.address.path.rstrip('/')}{path}?{query_string}", body, headers)
+                if (response := connection.getresponse()).status != 200:
+                    raise _refusal(response.status, msgspec.json.decode(response.read(), type=dict))
+                yield response
         except ssl.SSLCertVerificationError as error:
             raise UsctError(f"{self.url} is not trusted: {error.verify_message}. Pass its certificate.") from error
         except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
@@ -101,17 +117,17 @@ class Client:
             ) from error
 
 
-def _array(answer: http.client.HTTPResponse) -> NDArray[Any]:
+def _read_array(response: http.client.HTTPResponse) -> NDArray[Any]:
     try:
-        return npy.read_values(answer, npy.frame_header(answer))
+        return npy.read_values(response, npy.frame_header(response))
     except FrameError as error:
         raise http.client.HTTPException("its answer broke off") from error
 
 
-def _refusal(status: int, said: dict[str, Any]) -> UsctError:
-    if "reason" in said:
-        remedy = said["remedy"] or ""
-        return FrameError(Code(said["fault"]), said["reason"].removesuffix(remedy).strip(), remedy, said["health"])
+def _refusal(status: int, body: dict[str, Any]) -> UsctError:
+    if "reason" in body:
+        remedy = body["remedy"] or ""
+        return FrameError(Code(body["fault"]), body["reason"].removesuffix(remedy).strip(), remedy, body["health"])
     if status == 401:
         return UsctError("The service refused the token, or was given none. Use the one that it was started with.")
-    return (UsctError if status in (403, 404) else CheckError)(said.get("error", f"HTTP status {status}"))
+    return (UsctError if status in (403, 404) else CheckError)(body.get("error", f"HTTP status {status}"))

@@ -1,4 +1,4 @@
-"""Who may ask, and how much at once. Every request passes through here."""
+"""Authentication, origin checks and concurrency limits for every request."""
 
 import hmac
 from collections import Counter
@@ -12,9 +12,10 @@ from usct_edge.runtime.probes.store import StoreError
 from usct_edge.runtime.service.access import is_loopback
 
 CONSOLE = "/", "/console.js", "/drawing.js", "/console.css"
-PUBLIC = *CONSOLE, "/ready"  # These say nothing of frames or probes.
-# Requests at once. Frames have their own limit, as each one that is turned away must be logged.
-MOST_AT_ONCE, AT_ONCE = 16, {"/updates": 1, "/recent": 2, "/frames": 256}
+PUBLIC = *CONSOLE, "/ready"  # These paths need no token, as they reveal nothing about frames or probes.
+# These limit concurrent requests. `intake.py` has a lower limit for frames, because it must log each refused frame.
+DEFAULT_CONCURRENCY = 16
+CONCURRENCY_BY_PATH = {"/updates": 1, "/recent": 2, "/frames": 256}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -25,51 +26,57 @@ HEADERS = {
 
 
 def as_json(content: object, status: int = 200) -> web.Response:
+    """Return a JSON response."""
     return web.Response(body=msgspec.json.encode(content), status=status, content_type="application/json")
 
 
 def refusal(status: int, message: str) -> web.Response:
+    """Return a JSON error response of the form {"error": message}."""
     return as_json({"error": message}, status)
 
 
 def guard(token: str | None) -> Middleware:
-    busy: Counter[str] = Counter()
+    """Return the middleware that checks access, limits concurrency, and turns a UsctError into an error response."""
+    in_flight: Counter[str] = Counter()
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (refused := _refused(request, token)) is not None:
+        if (refused := _access_refusal(request, token)) is not None:
             return refused
         if (unknown := request.match_info.http_exception) is not None:
             return refusal(unknown.status, f"{unknown.reason}. docs/service.md lists the requests.")
-        if busy[request.path] >= (most := AT_ONCE.get(request.path, MOST_AT_ONCE)):
-            return refusal(429, f"The limit is {most} such requests at once. Wait for an answer first.")
-        busy[request.path] += 1
+        if in_flight[request.path] >= (limit := CONCURRENCY_BY_PATH.get(request.path, DEFAULT_CONCURRENCY)):
+            return refusal(429, f"The limit is {limit} such requests at once. Wait for an answer first.")
+        in_flight[request.path] += 1
         try:
             return await handler(request)
         except UsctError as error:
             return refusal(507 if isinstance(error, StoreError) else 422, str(error))
         except ConnectionError:
-            return web.Response(status=400)  # for nobody: the client has gone
+            return web.Response(status=400)  # The client has disconnected, so nobody receives this.
         finally:
-            busy[request.path] -= 1
+            in_flight[request.path] -= 1
 
     return guarded
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    """Add the security and no-cache headers to a response."""
     response.headers.update(HEADERS)
 
 
-def _refused(request: web.Request, token: str | None) -> web.Response | None:
-    # With no token, the name is all that tells us from a site whose own name has been pointed at this machine.
+def _access_refusal(request: web.Request, token: str | None) -> web.Response | None:
+    # With no token, the Host header is the only defence against DNS rebinding.
     if token is None and not is_loopback(_host_name(request.host)):
         return refusal(403, "This service answers only to localhost and loopback addresses. Use one, or set a token.")
-    # Browsers set these two, and no page can change them. Following a link to the console is harmless.
-    own = request.headers.get("Origin", f"//{request.host}").partition("//")[2] == request.host
-    if request.path != "/" and not (own and request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")):
+    # Browsers set these two headers, and no page can change them. Following a link to the console is harmless.
+    is_same_origin = request.headers.get("Origin", f"//{request.host}").partition("//")[2] == request.host
+    if request.path != "/" and not (
+        is_same_origin and request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
+    ):
         return refusal(403, "Other web pages may not use this service.")
-    given = request.headers.get("Authorization", "").encode(errors="replace")
-    if token and request.path not in PUBLIC and not hmac.compare_digest(given, f"Bearer {token}".encode()):
+    authorization = request.headers.get("Authorization", "").encode(errors="replace")
+    if token and request.path not in PUBLIC and not hmac.compare_digest(authorization, f"Bearer {token}".encode()):
         response = refusal(401, "The token is missing or wrong. Send the header Authorization: Bearer TOKEN.")
         response.headers["WWW-Authenticate"] = "Bearer"
         return response

@@ -1,4 +1,4 @@
-"""OpenIGTLink, as 3D Slicer takes it: each client is sent the latest image, whenever it has read the one before."""
+"""OpenIGTLink output for 3D Slicer. Each client is sent the latest image once it has read the previous one."""
 
 import asyncio
 from contextlib import suppress
@@ -20,10 +20,10 @@ def message(served: Served) -> bytes:
 
 def _packed(served: Served, shown: Image) -> bytes:
     plane = shown.plane()
-    # The protocol cannot leave a spacing unknown, so the name says when a millimetre is only a pixel.
+    # The protocol cannot mark a spacing as unknown, so the name says when the unit is pixels instead of mm.
     name = shown.scale.name + ("" if plane.spacing_mm else " (no scale)")
     arrived = served.frame.arrived_utc.timestamp()
-    # In RAS, as Slicer takes any matrix to be, whatever the message says.
+    # The matrix is in RAS, because Slicer assumes RAS whatever the message says.
     image = pyigtl.ImageMessage(np.ascontiguousarray(plane.values)[None], plane.affine(), "ras", arrived, name)
     image.header_version = 2
     image.metadata = {"frame": str(served.ticket.number), "weights": served.weights, "unit": shown.scale.unit}
@@ -31,16 +31,20 @@ def _packed(served: Served, shown: Image) -> bytes:
 
 
 class Sender:
+    """The OpenIGTLink connection handler, for at most MOST_CLIENTS clients."""
+
     def __init__(self, monitor: Monitor) -> None:
-        self.monitor, self.clients = monitor, 0
+        self.monitor = monitor
+        self.clients = 0
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Send images to one client until it disconnects."""
         self.clients += 1
         sending = asyncio.create_task(self._send(writer))
         try:
             with suppress(OSError, asyncio.CancelledError):
-                # Nothing that a client says is used, but one that speaks HTTP is a web page, and is sent away.
-                while self.clients <= MOST_CLIENTS and (said := await reader.read(1 << 16)) and b" HTTP/" not in said:
+                # Client data is ignored, but a client that sends HTTP is a web page, and is disconnected.
+                while self.clients <= MOST_CLIENTS and (data := await reader.read(1 << 16)) and b" HTTP/" not in data:
                     pass
         finally:
             self.clients -= 1

@@ -25,25 +25,26 @@ from usct_edge.runtime.writers.formats import FileFormat
 
 SOURCE = "http"
 PARAMETERS = "probe", "pixel_mm", "format", "recorded"
-MOST_IN_HAND = 8  # frames, from their first byte to their result's last
-PATIENCE_S = 10.0  # with a client that neither sends nor reads
+MAX_IN_FLIGHT = 8  # frames, counted from the request's first byte to the response's last
+CLIENT_TIMEOUT_S = 10.0  # for a client that neither sends nor reads
 SLICE_BYTES = 1 << 20
-BUSY = Fault(Code.BUSY, f"The limit is {MOST_IN_HAND} frames at once.", "Wait for a result before sending more.")
+BUSY = Fault(Code.BUSY, f"The limit is {MAX_IN_FLIGHT} frames at once.", "Wait for a result before sending more.")
 
 
 class Intake:
-    """It turns each request into a frame for the pipeline, and answers with that frame's outcome."""
+    """The handler of POST /frames. It submits each request's frame to the pipeline, and responds with the outcome."""
 
     def __init__(self, pipeline: Pipeline, labels: Labels) -> None:
-        self.pipeline, self.labels = pipeline, labels
+        self.pipeline = pipeline
+        self.labels = labels
         self.model = pipeline.roster.model
         self.formats = {name: kind for name, kind in self.model.formats().items() if isinstance(kind, FileFormat)}
         self.numbers = count()
-        self.in_hand = 0
+        self.in_flight = 0
 
     async def post(self, request: web.Request) -> web.StreamResponse:
         """Answer with the result in the format that was asked for, or else with the frame's line of the log."""
-        self.in_hand += 1
+        self.in_flight += 1
         try:
             frame = await self._frame(request, next(self.numbers))
             queued = await asyncio.to_thread(self.pipeline.submit, frame)
@@ -54,7 +55,7 @@ class Intake:
         except Closed as error:
             return refusal(503, str(error))
         finally:
-            self.in_hand -= 1
+            self.in_flight -= 1
 
     async def _frame(self, request: web.Request, index: int) -> Frame:
         """Return the request's frame. If the request is refused, the frame has a fault and no samples."""
@@ -66,7 +67,7 @@ class Intake:
             probe = checked_name(query.get("probe")) or probe
             pixel_mm = read_spacing(query["pixel_mm"]) if "pixel_mm" in query else self.labels.pixel_mm
             self._require_acceptable(request)
-            samples = npy.array_in(await _received(request))
+            samples = npy.array_in(await _read_body(request))
         except FrameError as error:
             fault = error.fault
             pixel_mm = None
@@ -91,7 +92,7 @@ class Intake:
             raise FrameError(Code.BAD_REQUEST, "The parameter recorded is 0 or 1.")
         if (size := request.content_length) and size > npy.MOST_BYTES:
             raise npy.too_large(size)
-        if self.in_hand > MOST_IN_HAND:
+        if self.in_flight > MAX_IN_FLIGHT:
             raise FrameError(*BUSY)
 
     async def _answer(self, served: Served, request: web.Request) -> web.StreamResponse:
@@ -103,7 +104,7 @@ class Intake:
             kind = self.formats[name]
             await asyncio.to_thread(kind.load(), stream := io.BytesIO(), kind.subject(served))
             parts = [stream.getbuffer()]
-        return await sent(request, parts, {RESULT_HEADER: json.dumps(served.line())})
+        return await send_buffers(request, parts, {RESULT_HEADER: json.dumps(served.line())})
 
 
 def _http_status(outcome: Outcome) -> int:
@@ -112,32 +113,40 @@ def _http_status(outcome: Outcome) -> int:
     return 503 if isinstance(outcome, Dropped) else 422
 
 
-async def _received(request: web.Request) -> NDArray[np.uint8]:
-    # Pages that are never filled cost nothing, so a body of unknown length is given room for the largest.
-    content, filled = np.empty(request.content_length or npy.MOST_BYTES, np.uint8), 0
+async def _read_body(request: web.Request) -> NDArray[np.uint8]:
+    # Untouched pages use no memory, so a body of unknown length gets a buffer of the maximum size.
+    content = np.empty(request.content_length or npy.MOST_BYTES, np.uint8)
+    filled = 0
     memory = content.data
     try:
         while not request.content.at_eof():
-            chunk, _ = await asyncio.wait_for(request.content.readchunk(), PATIENCE_S)
+            chunk, _ = await asyncio.wait_for(request.content.readchunk(), CLIENT_TIMEOUT_S)
             if filled + len(chunk) > len(content):
                 raise npy.too_large(filled + len(chunk))
             memory[filled : (filled := filled + len(chunk))] = chunk
     except (OSError, asyncio.TimeoutError, web.RequestPayloadError) as error:
         raise FrameError(
-            Code.UNREADABLE, f"The client left, or sent nothing for {PATIENCE_S:g} s, after {filled:,} bytes."
+            Code.UNREADABLE, f"The client left, or sent nothing for {CLIENT_TIMEOUT_S:g} s, after {filled:,} bytes."
         ) from error
     return content[:filled]
 
 
-async def sent(request: web.Request, parts: Iterable[memoryview], headers: dict[str, str]) -> web.StreamResponse:
-    """In slices, as whatever the socket does not take at once is copied."""
-    response, parts = web.StreamResponse(headers=headers), list(parts)
-    response.content_type, response.content_length = "application/octet-stream", sum(map(len, parts))
+async def send_buffers(
+    request: web.Request, parts: Iterable[memoryview], headers: dict[str, str]
+) -> web.StreamResponse:
+    """Send buffers as one binary response, and disconnect a client that stops reading.
+
+    The data is written in slices, because whatever the socket does not accept at once is copied.
+    """
+    response = web.StreamResponse(headers=headers)
+    parts = list(parts)
+    response.content_type = "application/octet-stream"
+    response.content_length = sum(map(len, parts))
     await response.prepare(request)
     try:
         for part in parts:
             for start in range(0, len(part), SLICE_BYTES):
-                await asyncio.wait_for(response.write(part[start : start + SLICE_BYTES]), PATIENCE_S)
+                await asyncio.wait_for(response.write(part[start : start + SLICE_BYTES]), CLIENT_TIMEOUT_S)
     except asyncio.TimeoutError:
         if request.transport is not None:
             request.transport.abort()

@@ -1,4 +1,4 @@
-"""Every request that the service answers."""
+"""The service's HTTP routes."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from usct_edge.runtime.probes import update
 from usct_edge.runtime.probes.probe import Probe, checked_name
 from usct_edge.runtime.readers import npy
 from usct_edge.runtime.service.guard import CONSOLE, add_headers, as_json, guard, refusal
-from usct_edge.runtime.service.intake import PATIENCE_S, Intake, sent
+from usct_edge.runtime.service.intake import CLIENT_TIMEOUT_S, Intake, send_buffers
 from usct_edge.runtime.service.monitor import Monitor
 from usct_edge.runtime.service.view import view
 from usct_edge.runtime.stream.labels import Labels
@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 
 
 def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Application:
-    routes, intake = _Routes(monitor), Intake(monitor.pipeline, labels)
+    """Return the aiohttp application with all routes, behind the access guard."""
+    routes = _Routes(monitor)
+    intake = Intake(monitor.pipeline, labels)
     app = web.Application(middlewares=[guard(token)], client_max_size=update.MOST_BYTES)
     app.on_response_prepare.append(add_headers)
     app.add_routes(
@@ -47,43 +49,50 @@ async def _console(request: web.Request) -> web.Response:
 
 
 class _Routes:
+    """The request handlers. Each method's name is its URL path."""
+
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
         self.roster = monitor.pipeline.roster
 
     async def ready(self, request: web.Request) -> web.Response:
+        """Respond with 200, or with 503 once the run is stopping."""
         stopping = self.monitor.pipeline.shutdown.stopping.is_set()
         return as_json({"ready": not stopping}, 503 if stopping else 200)
 
     async def status(self, request: web.Request) -> web.Response:
+        """Respond with the monitor's status."""
         return as_json(self.monitor.status())
 
     async def metrics(self, request: web.Request) -> web.Response:
+        """Respond with the metrics in Prometheus text format."""
         body = prometheus.generate_latest(self.monitor.registry)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def view(self, request: web.Request) -> web.Response:
-        """For the console: the status, and a newer image than the one that it has, if there is one soon."""
+        """Respond with the console's data: the status, and a newer image than `has` (RUN/FRAME) if one comes soon."""
         run, _, number = request.query.get("has", "").partition("/")
-        has = int(number) if run == str(self.monitor.pipeline.run) and number.isdecimal() else None
+        client_frame = int(number) if run == str(self.monitor.pipeline.run) and number.isdecimal() else None
         shown = None
         if request.query.get("image") != "0":
             with suppress(asyncio.TimeoutError):
-                served = await asyncio.wait_for(self.monitor.other_than(has), LONGEST_VIEW_WAIT_S)
+                served = await asyncio.wait_for(self.monitor.other_than(client_frame), LONGEST_VIEW_WAIT_S)
                 shown = await asyncio.to_thread(view, served)
         judged = self.monitor.judged
         rows = self.roster.model.element_rows(judged.health) if judged and judged.health else []
         return as_json({"view": shown, "elements": [row._asdict() for row in rows], **self.monitor.status()})
 
     async def recent(self, request: web.Request) -> web.StreamResponse:
+        """Respond with the samples of a probe's recent frames, as concatenated .npy arrays."""
         recent = (await self._probe(request)).recent()
-        return await sent(request, [part for served in recent for part in npy.parts(served.frame.samples)], {})
+        return await send_buffers(request, [part for served in recent for part in npy.parts(served.frame.samples)], {})
 
     async def updates(self, request: web.Request) -> web.Response:
+        """Put the posted update in service, and respond with its probe's weight status."""
         try:
             if (request.content_length or 0) > update.MOST_BYTES:
                 raise web.HTTPRequestEntityTooLarge(update.MOST_BYTES, request.content_length or 0)
-            probe = await asyncio.to_thread(self.roster.offer, await asyncio.wait_for(request.read(), PATIENCE_S))
+            probe = await asyncio.to_thread(self.roster.offer, await asyncio.wait_for(request.read(), CLIENT_TIMEOUT_S))
         except web.HTTPRequestEntityTooLarge:
             return self._refused(413, f"An update has at most {update.MOST_BYTES:,} bytes.")
         except (OSError, asyncio.TimeoutError):
@@ -93,11 +102,13 @@ class _Routes:
         return self._changed("accepted", probe)
 
     async def rollback(self, request: web.Request) -> web.Response:
+        """Roll back a probe's weights, and respond with its weight status."""
         probe = await self._probe(request)
         await asyncio.to_thread(probe.weights.roll_back)
         return self._changed("rolled_back", probe)
 
     async def resume(self, request: web.Request) -> web.Response:
+        """End the hold on a probe's updates, and respond with its weight status."""
         probe = await self._probe(request)
         await asyncio.to_thread(probe.weights.resume)
         return as_json(probe.status())

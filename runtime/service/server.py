@@ -1,4 +1,4 @@
-"""The network's side of a run, on an event loop in a thread of its own."""
+"""The HTTP and OpenIGTLink servers of a run, on an event loop in its own thread."""
 
 import asyncio
 import socket
@@ -15,17 +15,17 @@ from usct_edge.runtime.service.monitor import Monitor
 from usct_edge.runtime.service.routes import application
 from usct_edge.runtime.stream.labels import Labels
 
-STOPPING_S = 30.0  # for requests that have begun
-HELPERS = 32  # threads, so that frames that wait for the engine leave some for the console
+STOPPING_S = 30.0  # how long shutdown waits for requests in flight
+WORKER_THREADS = 32  # enough that frames waiting for the engine leave some threads for the console
 
 
 @contextmanager
 def serving(monitor: Monitor, labels: Labels, access: Access | None, igtl: socket.socket | None) -> Iterator[None]:
-    """Leaving it finishes the requests that have begun."""
+    """Serve HTTP on `access` and OpenIGTLink on `igtl`, where given. On exit, finish the requests in flight."""
     started, stop = Future[None](), Future[None]()
 
     async def serve() -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(HELPERS))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
         async with AsyncExitStack() as running:
             try:
                 if igtl is not None:
@@ -48,15 +48,16 @@ def serving(monitor: Monitor, labels: Labels, access: Access | None, igtl: socke
 
 @asynccontextmanager
 async def _http(monitor: Monitor, labels: Labels, access: Access) -> AsyncIterator[None]:
-    app, in_hand = application(monitor, labels, access.token), set[asyncio.Future[None]]()
+    app = application(monitor, labels, access.token)
+    in_flight = set[asyncio.Future[None]]()
 
     @web.middleware
     async def counted(request: web.Request, handler: Handler) -> web.StreamResponse:
-        in_hand.add(done := asyncio.get_running_loop().create_future())
+        in_flight.add(done := asyncio.get_running_loop().create_future())
         try:
             return await handler(request)
         finally:
-            in_hand.remove(done)
+            in_flight.remove(done)
             done.set_result(None)
 
     app.middlewares.insert(0, counted)
@@ -67,8 +68,8 @@ async def _http(monitor: Monitor, labels: Labels, access: Access) -> AsyncIterat
         yield
     finally:
         await site.stop()
-        if in_hand:  # aiohttp's own shutdown stops reading, and would cut off a frame that is still arriving.
-            await asyncio.wait(in_hand, timeout=STOPPING_S)
+        if in_flight:  # aiohttp's own shutdown stops reading, and would cut off a frame that is still arriving.
+            await asyncio.wait(in_flight, timeout=STOPPING_S)
         await runner.cleanup()
 
 

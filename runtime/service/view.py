@@ -1,4 +1,4 @@
-"""One result as the console draws it."""
+"""The data that the console needs to draw one result."""
 
 import time
 from typing import Any
@@ -8,10 +8,11 @@ import numpy as np
 from usct_edge.runtime.core.image import Image
 from usct_edge.runtime.engines.outcome import Served
 
-MOST_PIXELS = 1024  # each way; a screen shows no more
+MOST_PIXELS = 1024  # along each axis; a screen shows no more
 
 
 def view(served: Served) -> dict[str, Any]:
+    """Return a served frame's log line, scale, image panels, legend and age in seconds."""
     return {
         "line": served.line(),
         "scale": served.image.scale._asdict(),
@@ -22,17 +23,19 @@ def view(served: Served) -> dict[str, Any]:
 
 
 def _panel(image: Image) -> dict[str, Any]:
+    """Return one image, decimated to MOST_PIXELS and quantised to uint16 as (value - zero) / step."""
     values, spacing_mm, origin_mm = image.plane()
-    every, step = [-(-size // MOST_PIXELS) for size in values.shape], image.scale.step
+    strides = [-(-size // MOST_PIXELS) for size in values.shape]
+    step = image.scale.step
     zero = image.scale.reach[0]
-    values = values[:: every[0], :: every[1]]
+    values = values[:: strides[0], :: strides[1]]
     guesses = image.guesses
     return {
-        "guesses": guesses and (guesses.plane().values[:: every[0], :: every[1]] == 1).tobytes(),
+        "guesses": guesses and (guesses.plane().values[:: strides[0], :: strides[1]] == 1).tobytes(),
         "title": image.title,
         "shape": values.shape,
         "unit": "mm" if spacing_mm else "pixels",
-        "spacing": np.multiply(spacing_mm or 1, every).tolist(),
+        "spacing": np.multiply(spacing_mm or 1, strides).tolist(),
         "origin": origin_mm,
         "sharp": image.sharp,
         "step": step,

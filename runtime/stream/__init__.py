@@ -1,1 +1,1 @@
-"""A run: frames from their source, through the engine, to the output folder."""
+"""The stages of a run: frame sources, the inference pipeline and the output folder."""

@@ -19,6 +19,8 @@ from usct_edge.runtime.stream.watching import finished_files
 
 @dataclass
 class Input:
+    """The input options of a run: where the frames come from, and how they are timed."""
+
     path: Path
     key: str | None = None
     axes: str | None = None
@@ -27,23 +29,29 @@ class Input:
     replay_hz: float | None = None
     rate_hz: float | None = None
     loop: bool = False
-    _only: Frames | None = None  # a single file, which is opened once
+    _single_file: Frames | None = None  # kept open, so that a single input file is opened only once
 
     @property
     def is_stream(self) -> bool:
+        """Whether the frames come from standard input."""
         return str(self.path) == "-"
 
     @property
     def can_wait(self) -> bool:
-        """Whether the run could be made again, once a fault had been mended."""
+        """Whether the input is recorded, so that the run can stop at a fault and be repeated after a fix."""
         return not (self.is_stream or self.watch or self.live or self.replay_hz)
 
     @property
     def is_timed(self) -> bool:
+        """Whether the frames get acquisition times."""
         return bool(self.live or self.replay_hz or self.rate_hz)
 
     def files(self, model: Model[Any], output: Path, opened: ExitStack) -> list[Path]:
-        """Those that are known now. A run that can read nothing does not start, and so leaves earlier results alone."""
+        """Validate the options, and return the input files that are known now (none for a stream or a watched folder).
+
+        A single file is opened here, on `opened`, so that a run that can read nothing fails before it replaces earlier
+        results.
+        """
         if self.loop and (self.is_stream or self.watch or not self.replay_hz):
             raise UsctError("--loop replays files again and again. Pass them as --input, with --replay and a rate.")
         if self.live and not (self.is_stream or self.watch):
@@ -58,16 +66,21 @@ class Input:
             raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
         files = [] if self.watch else input_files(self.path)
         if files == [self.path]:
-            self._only = opened.enter_context(model.open_frames(self.path, self.key, self.axes))
-            if len(self._only) == 1:
-                self._only[0]  # A checksum fails only when its frame is read.
+            self._single_file = opened.enter_context(model.open_frames(self.path, self.key, self.axes))
+            if len(self._single_file) == 1:
+                self._single_file[0]  # A checksum fails only when its frame is read.
         return files
 
     def frames(
         self, model: Model[Any], files: list[Path], stopping: Event, expect: Callable[[int], None]
     ) -> Iterator[Frame]:
+        """Return an iterator over the input frames, timed and paced as the options ask.
+
+        `expect` is called with each file's frame count. Setting `stopping` ends folder watching and paced replay.
+        """
+
         def opener(path: Path) -> AbstractContextManager[Frames]:
-            return nullcontext(self._only) if self._only else model.open_frames(path, self.key, self.axes)
+            return nullcontext(self._single_file) if self._single_file else model.open_frames(path, self.key, self.axes)
 
         read = partial(sources.from_file, open=opener, expect=expect)
         if self.is_stream:

@@ -1,4 +1,4 @@
-"""The default probe name, pixel spacing and regions, for frames that bring none of their own."""
+"""The default probe name, pixel spacing and regions, for frames that have none of their own."""
 
 import logging
 import re
@@ -11,26 +11,29 @@ from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.readers.regions import Regions
 
-SPACING_MM = 1e-3, 10.0
+SPACING_MM = 1e-3, 10.0  # the smallest and the largest valid pixel spacing
 
 _grid = lru_cache(maxsize=4)(Grid.even)
 _warn_once = lru_cache(logging.getLogger(__name__).warning)
 
 
 def read_spacing(text: str) -> tuple[float, float]:
-    found = re.fullmatch(r"\s*(\d*\.?\d+)\s*[,x]\s*(\d*\.?\d+)\s*", text)
-    if not found or not all(SPACING_MM[0] <= float(step) <= SPACING_MM[1] for step in found.groups()):
+    """Parse text such as 0.1,0.3 as the (row, column) spacing in mm. Raises FrameError if it is invalid."""
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*[,x]\s*(\d*\.?\d+)\s*", text)
+    if not match or not all(SPACING_MM[0] <= float(step) <= SPACING_MM[1] for step in match.groups()):
         raise FrameError(
             Code.BAD_REQUEST,
             f"{text[:40]!r} is not a pixel spacing.",
             "Give the mm between rows, then between columns, each from "
             f"{SPACING_MM[0]:g} to {SPACING_MM[1]:g}, such as 0.1,0.3.",
         )
-    return float(found[1]), float(found[2])
+    return float(match[1]), float(match[2])
 
 
 @dataclass(frozen=True)
 class Labels:
+    """The probe name, pixel spacing and regions to attach to frames."""
+
     probe: str | None = None
     pixel_mm: tuple[float, float] | None = None  # for IQ with no grid of its own
     regions: Regions = field(default_factory=dict)

@@ -24,32 +24,37 @@ LONGEST_STEM_BYTES = 200  # so that a result's name fits wherever its input's di
 
 
 def clear(folder: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
-    """Refuse a folder with earlier results or, if asked, remove just the files that its logs list."""
+    """Raise UsctError if a folder has earlier results or, with `overwrite`, delete the files that its logs list.
+
+    The clip log and partial files are deleted too. Raises UsctError if one of the `inputs` could be replaced.
+    """
     endings = (re.escape(kind.ending) for model in MODELS.values() for kind in model().formats().values())
-    result = re.compile(rf".*_\d{{6,}}({'|'.join(endings)})|\.[0-9a-f]{{32}}{PARTIAL}", re.DOTALL)
-    taken = {
-        path.name for path in folder.glob("*") if path.name in (LOG, CLIPS, SETTINGS) or result.fullmatch(path.name)
+    result_name = re.compile(rf".*_\d{{6,}}({'|'.join(endings)})|\.[0-9a-f]{{32}}{PARTIAL}", re.DOTALL)
+    existing = {
+        path.name
+        for path in folder.glob("*")
+        if path.name in (LOG, CLIPS, SETTINGS) or result_name.fullmatch(path.name)
     }
-    if at_risk := {(folder / name).resolve() for name in taken} & {path.resolve() for path in inputs}:
+    if at_risk := {(folder / name).resolve() for name in existing} & {path.resolve() for path in inputs}:
         raise UsctError(
             f"The input {min(at_risk)} is among the results that this run would replace. Choose another --output."
         )
-    if taken and not overwrite:
+    if existing and not overwrite:
         raise UsctError(
-            f"{folder} already holds results, such as {max(taken)}. Choose another --output, or pass --overwrite."
+            f"{folder} already holds results, such as {max(existing)}. Choose another --output, or pass --overwrite."
         )
     listed = {
-        name for log in taken & {LOG, CLIPS} for line in read_log(folder / log) for name in line["files"].values()
+        name for log in existing & {LOG, CLIPS} for line in read_log(folder / log) for name in line["files"].values()
     }
-    for name in taken:
+    for name in existing:
         if name in listed or name == CLIPS or name.endswith(PARTIAL):
             (folder / name).unlink()
 
 
 class OutputFolder:
-    """A line is written after its files, so whatever a log names is whole.
+    """The writer of a run's files and logs. A line is written after its files, so every logged file is complete.
 
-    A run that is `live` cannot wait for the disk to be mended, so there a failure is counted, and the run goes on.
+    A `live` run cannot wait for a disk to be fixed, so it counts each failed write and continues.
     """
 
     def __init__(
@@ -60,43 +65,45 @@ class OutputFolder:
         probe: str | None = None,
         live: bool = False,
     ) -> None:
-        self.folder, self.formats, self.live = folder, formats, live
+        self.folder = folder
+        self.formats = formats
+        self.live = live
         self.unsaved = 0  # failed writes
         self.fault = ""  # the reason, for as long as writes are failing
         backend = model.engine.backend
         settings = {"format_version": FORMAT_VERSION, "model": backend.digest, "backend": backend.name, "probe": probe}
         self._log = Log(folder / LOG)
         self._clip_log = Log(folder / CLIPS)
-        self._behind = WriteBehind()
-        self._filming: list[Probe] = []  # the probes that may have open clips
-        with self._saving([]):
+        self._write_behind = WriteBehind()
+        self._probes_with_clips: list[Probe] = []  # the probes that may have open clips
+        with self._handling_write_errors([]):
             atomic_write(folder / SETTINGS, msgspec.json.format(msgspec.json.encode(settings | model.run_settings)))
             self._log.flush()
 
     def write(self, outcome: Outcome, probe: Probe | None) -> None:
-        """Write a served frame's files and add it to its probe's clips. Then write any frame's line of the log."""
-        for retired in [each for each in self._filming if each.is_retired and each is not probe]:
+        """Write a frame's log line. For a served frame, first write its files and add it to its probe's clips."""
+        for retired in [each for each in self._probes_with_clips if each.is_retired and each is not probe]:
             self._finish_clips(retired)
         files: dict[str, str] = {}
         faults: list[str] = []
         if isinstance(outcome, Served) and probe is not None:
             for name, kind in self.formats.items():
-                with self._saving(faults):
+                with self._handling_write_errors(faults):
                     if isinstance(kind, ClipFormat):
                         self._add_to_clip(probe, name, kind, kind.subject(outcome))
                     else:
                         files[name] = self._write_file(kind, kind.subject(outcome))
-        with self._saving(faults):
+        with self._handling_write_errors(faults):
             self._log.append(outcome.line() | {"files": files} | ({"unsaved": faults[0]} if faults else {}))
         if isinstance(outcome, Served) and not faults:
             self.fault = ""
 
     def close(self) -> None:
         """Finish every open clip, and close the logs."""
-        for probe in list(self._filming):
+        for probe in list(self._probes_with_clips):
             self._finish_clips(probe)
         for log in (self._log, self._clip_log):
-            with self._saving([]):
+            with self._handling_write_errors([]):
                 log.close()
 
     def _path(self, served: Served, kind: Format) -> Path:
@@ -107,15 +114,15 @@ class OutputFolder:
         path = self._path(served, kind)
         with atomic_open(path) as stream:
             kind.load()(stream, served)
-        self._behind.add(path)
+        self._write_behind.add(path)
         return path.name
 
     def _add_to_clip(self, probe: Probe, name: str, kind: ClipFormat, served: Served) -> None:
-        if probe not in self._filming:
-            self._filming.append(probe)
+        if probe not in self._probes_with_clips:
+            self._probes_with_clips.append(probe)
         if name in probe.clips and probe.clips[name].series != served.series:
             self._finish_clip(probe, name)
-        # A clip is out of `clips` while it is written to, so that one that fails is given up.
+        # The clip is removed from `clips` during the write, so that it is abandoned if the write fails.
         clip = probe.clips.pop(name, None) or OpenClip(self._path(served, kind), kind.load(), served)
         has_room = clip.add(served)
         probe.clips[name] = clip
@@ -123,9 +130,9 @@ class OutputFolder:
             self._finish_clip(probe, name)
 
     def _finish_clips(self, probe: Probe) -> None:
-        self._filming.remove(probe)
+        self._probes_with_clips.remove(probe)
         for name in list(probe.clips):
-            with self._saving([]):
+            with self._handling_write_errors([]):
                 self._finish_clip(probe, name)
 
     def _finish_clip(self, probe: Probe, name: str) -> None:
@@ -133,7 +140,7 @@ class OutputFolder:
         self._clip_log.append(clip.finish() | {"probe": probe.name, "files": {name: clip.path.name}})
 
     @contextmanager
-    def _saving(self, faults: list[str]) -> Iterator[None]:
+    def _handling_write_errors(self, faults: list[str]) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # a full disk, or an image that the format cannot hold
@@ -142,5 +149,6 @@ class OutputFolder:
                 raise UsctError(f"{fault} Check the path, its permissions and the free space.") from error
             if not self.fault:
                 logging.getLogger(__name__).error("%s Imaging goes on, but results are not being saved.", fault)
-            self.unsaved, self.fault = self.unsaved + 1, fault
+            self.unsaved += 1
+            self.fault = fault
             faults.append(fault)

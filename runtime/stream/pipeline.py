@@ -1,7 +1,7 @@
 """Reading, inference and writing, each in a thread of its own with a bounded queue before it.
 
-Every frame is numbered as it enters, and leaves in that order with its outcome. A recorded frame waits for room. A live
-one takes the place of the oldest that is still waiting, which is then dropped.
+Every frame is numbered as it enters, and leaves in that order with its outcome. When the queue is full, a recorded
+frame waits for room, while a live frame replaces the oldest waiting live frame, which is dropped.
 """
 
 import threading
@@ -22,16 +22,16 @@ from usct_edge.runtime.probes.probe import Probe
 from usct_edge.runtime.probes.roster import Roster
 from usct_edge.runtime.stream.shutdown import Shutdown
 
-DEPTH = 2  # frames before the engine, and results before the writer
-MOST_QUEUED = 1000  # with the frames that were rejected or dropped, and only wait for their line
-READER_PATIENCE_S = 1.0  # for a source to notice the end, which one that waits on a pipe never does
+DEPTH = 2  # the queue depth before the engine, and before the writer
+MOST_QUEUED = 1000  # including rejected and dropped frames, which only wait to be logged
+READER_TIMEOUT_S = 1.0  # for a source to stop; a source that is blocked on a pipe never does
 OVERTAKEN = Fault(Code.OVERTAKEN, "A newer frame arrived while the engine was busy.")
 
 WriteOutcome = Callable[[Outcome, Probe | None], None]  # The probe is None for a frame that was refused on entry.
 
 
 class Closed(UsctError):
-    """The frame came too late to be taken."""
+    """The frame was submitted after the run had ended."""
 
 
 @dataclass
@@ -47,15 +47,20 @@ class _Entry:
         self.outcome.set_running_or_notify_cancel()  # A caller that gives up cannot take the frame out of the log.
 
     def refuse(self, fault: Fault) -> None:
+        """Resolve the outcome with a fault, and free the frame's samples."""
         self.frame = self.frame.without_samples()
         self.outcome.set_result(unserved(self.frame, self.ticket, fault))
 
 
 class Pipeline:
-    """`watchers` see each outcome as soon as the engine is done with it, and must be quick. `write` sees it next."""
+    """The threads and queues that take frames through the engine to the writer. Use it as a context manager.
+
+    `watchers` get each outcome in the engine's thread, so they must be fast. `write` then gets it in its own thread.
+    """
 
     def __init__(self, roster: Roster, write: WriteOutcome, shutdown: Shutdown) -> None:
-        self.roster, self.shutdown = roster, shutdown
+        self.roster = roster
+        self.shutdown = shutdown
         self.run = uuid.uuid4()
         self.watchers: list[Callable[[Outcome], None]] = []
         self.counts: Counter[str] = Counter(dict.fromkeys(("ok", "degraded", "rejected", "dropped"), 0))
@@ -70,14 +75,14 @@ class Pipeline:
         self._readers: list[threading.Thread] = []
 
     def __enter__(self) -> "Pipeline":
-        self._workers = [_started(self._infer_all), _started(self._write_all)]
+        self._workers = [_start_thread(self._infer_all), _start_thread(self._write_all)]
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Finish the frames in hand, and raise the first error that any thread met."""
+        """Finish the queued frames, and raise the first error from any thread."""
         self.shutdown.stopping.set()
         for reader in self._readers:
-            reader.join(READER_PATIENCE_S)
+            reader.join(READER_TIMEOUT_S)
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -87,15 +92,16 @@ class Pipeline:
             raise self.error
 
     def feed(self, frames: Iterable[Frame]) -> None:
-        """Submit these frames from a thread of their own. The run ends when they do."""
-        self._readers.append(_started(lambda: self._read_all(frames)))
+        """Submit these frames from a new thread. The run ends when they are exhausted."""
+        self._readers.append(_start_thread(lambda: self._read_all(frames)))
 
     def submit(self, frame: Frame) -> Future[Outcome]:
-        """Number and queue a frame, and return its outcome to come. Raises Closed if the run has ended.
+        """Number and queue a frame, and return a future of its outcome. Raises Closed if the run has ended.
 
         A probe that is not in memory is loaded here, in the caller's thread, so that the engine never waits for it.
         """
-        probe, fault = None, frame.fault
+        probe = None
+        fault = frame.fault
         if fault is None:
             try:
                 probe = self.roster.in_use(frame.probe)
@@ -179,7 +185,7 @@ class Pipeline:
         except FrameError as error:
             return unserved(entry.frame, entry.ticket, error.fault, error.health)
         except UsctError:
-            raise  # This one is the engine's own, and would spoil every frame.
+            raise  # This error comes from the engine itself, and would affect every frame.
         except Exception as error:  # A frame may be too large for the memory, for example.
             self.roster.model.engine.self_test()
             problem = f"The engine failed on this frame, and still passes its self-test: {error!r:.300}"
@@ -192,14 +198,14 @@ class Pipeline:
                 self._write(entry.outcome.result(), entry.probe)
         except Exception as error:
             self._fail(error)
-            deque(entries, 0)  # The queue is emptied, so that the engine never waits for a writer that has gone.
+            deque(entries, 0)  # Drain the queue, so that the engine never blocks on a failed writer.
 
     def _fail(self, error: Exception) -> None:
         self.error = self.error or error
         self.shutdown.end()
 
 
-def _started(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread

@@ -1,4 +1,4 @@
-"""Frames from files and from a stream. One that cannot be read is a frame with a fault, and never stops the rest."""
+"""Frame sources for files and streams. A frame that cannot be read is yielded with a fault instead of raising."""
 
 import io
 import math
@@ -39,7 +39,7 @@ def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda f
                 except UsctError as error:
                     yield Frame(path.name, index, fault=_unreadable(error, path))
                     continue
-                if samples.flags.c_contiguous:  # A mapped frame is read now, and not while the engine waits.
+                if samples.flags.c_contiguous:  # Page in a memory-mapped frame now, not while the engine waits.
                     samples.reshape(-1)[:: mmap.PAGESIZE // samples.itemsize or 1].copy()
                 yield Frame(path.name, index, samples, frames.grid, recording=recording)
     except UsctError as error:
@@ -47,24 +47,30 @@ def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda f
 
 
 def _unreadable(error: UsctError, path: Path) -> Fault:
-    """The folder is left out, so that a log says the same wherever its input was."""
+    """Return the fault for a read error. It omits the folder, so that a log does not depend on the input's location."""
     return Fault(Code.UNREADABLE, str(error).replace(str(path), path.name))
 
 
 def standard_input() -> io.BufferedReader:
-    """Not sys.stdin, whose lock a waiting reader would hold while Python shuts down."""
+    """Return a new binary reader of standard input. Raises UsctError if that is a terminal.
+
+    sys.stdin is avoided, because a blocked reader would hold its lock while Python shuts down.
+    """
     if os.isatty(0):
         raise UsctError("--input - reads .npy frames from a pipe, and this is a terminal. Pipe them in.")
     if sys.platform == "linux":
         import fcntl
 
-        with suppress(OSError):  # It may be no pipe. One of the usual 64 KB wakes us 400 times a frame.
+        with suppress(OSError):  # The input may not be a pipe. A default 64 KB pipe needs 400 reads a frame.
             fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 20)
     return io.BufferedReader(io.FileIO(0, closefd=False))
 
 
 def from_stream(stream: io.BufferedReader, model: Model[Any]) -> Iterator[Frame]:
-    """One .npy after another, each a frame or a stack of them. Nothing can be found past one that is damaged."""
+    """Yield the frames of concatenated .npy arrays, each of which is a frame or a stack of frames.
+
+    A damaged array ends the stream, because the start of the next array cannot be found.
+    """
     numbers = count()
     if not stream.peek(1):
         raise UsctError("Standard input ended with no frame. Check the program that should be sending them.")
@@ -112,5 +118,5 @@ def as_live(frames: Iterable[Frame]) -> Iterator[Frame]:
 
 
 def copied(frame: Frame) -> Frame:
-    """Return the frame with samples of its own. Reading a mapped file that has since been cut crashes the process."""
+    """Return the frame with its own copy of the samples. Reading a truncated memory-mapped file crashes the process."""
     return frame if frame.samples.flags.owndata else replace(frame, samples=np.array(frame.samples))

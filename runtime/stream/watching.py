@@ -1,4 +1,4 @@
-"""The files that appear in a folder, each once whoever is writing it has finished."""
+"""Folder watching: each new file is reported once its writer has finished."""
 
 import logging
 import os
@@ -16,26 +16,33 @@ from usct_edge.runtime.readers.arrays import is_array_file
 from usct_edge.runtime.readers.frames import counting_order
 from usct_edge.runtime.readers.selection import Opener
 
-LOOK_EVERY_S = 0.1
-# How long a file must stay as it is: if nobody is writing it, if that cannot be known, and if it is unreadable.
-CLOSED_S, UNKNOWN_S, UNREADABLE_S = 0.5, 5.0, 10.0
+POLL_INTERVAL_S = 0.1
+# A file is taken once it has been unchanged for this long:
+CLOSED_S = 0.5  # if no process is writing it
+UNKNOWN_S = 5.0  # if the system cannot say whether a process is writing it
+UNREADABLE_S = 10.0  # if it cannot be read
 
-Stamp = tuple[int, int, int]
+Stamp = tuple[int, int, int]  # inode, size in bytes, and modification time in ns
 
 
 def finished_files(folder: Path, open: Opener, stopping: Event) -> Iterator[Path]:
-    """Those that are there already come first. A file that changes afterwards is taken again."""
+    """Yield each completely written array file in a folder, until `stopping` is set.
+
+    Files that already exist come first. A file that changes later is yielded again.
+    """
     taken: dict[str, Stamp] = {}
-    seen: dict[tuple[str, Stamp], float] = {}  # since when
-    pause_s, warn = 0.0, lru_cache(maxsize=1)(logging.getLogger(__name__).warning)  # never the same twice running
+    seen: dict[tuple[str, Stamp], float] = {}  # when each version of a file was first seen
+    pause_s = 0.0
+    warn = lru_cache(maxsize=1)(logging.getLogger(__name__).warning)  # The cache suppresses consecutive repeats.
     while not stopping.wait(pause_s):
-        began, pause_s = time.monotonic(), LOOK_EVERY_S
+        began = time.monotonic()
+        pause_s = POLL_INTERVAL_S
         try:
             stamps = _stamps(folder)
         except OSError as error:
             warn(f"The watched folder cannot be read, and is being waited for: {error}")
             continue
-        pause_s = max(pause_s, 10 * (time.monotonic() - began))  # A crowded folder gets a tenth of a core.
+        pause_s = max(pause_s, 10 * (time.monotonic() - began))  # Scanning uses at most a tenth of a core.
         for name, stamp in seen:
             if name not in taken and name in stamps and stamps[name][0] != stamp[0]:
                 warn(f"{name} was replaced before it could be taken. Give each file a name of its own.")
@@ -46,7 +53,7 @@ def finished_files(folder: Path, open: Opener, stopping: Event) -> Iterator[Path
                 taken[name] = stamp
                 if not (name.startswith(".") or path.is_dir()):
                     warn(f"Leaving out files of other types, such as *{path.suffix}.")
-            elif _finished(path, stamp, began - seen[name, stamp], open):
+            elif _is_finished(path, stamp, began - seen[name, stamp], open):
                 taken[name] = stamp
                 yield path
 
@@ -55,31 +62,34 @@ def _stamps(folder: Path) -> dict[str, Stamp]:
     stamps = {}
     with os.scandir(folder) as entries:
         for entry in entries:
-            with suppress(OSError):  # It has gone.
+            with suppress(OSError):  # The file was removed.
                 stamps[entry.name] = _stamp(entry.stat)
     return stamps
 
 
 def _stamp(stat: Callable[[], os.stat_result]) -> Stamp:
-    facts = stat()
-    return facts.st_ino, facts.st_size, facts.st_mtime_ns
+    status = stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _finished(path: Path, stamp: Stamp, still_s: float, open: Opener) -> bool:
+def _is_finished(path: Path, stamp: Stamp, unchanged_s: float, open: Opener) -> bool:
     try:
-        if still_s < CLOSED_S or _stamp(path.stat) != stamp:
+        if unchanged_s < CLOSED_S or _stamp(path.stat) != stamp:
             return False
     except OSError:
         return False
-    if (writing := _being_written(path)) or (writing is None and still_s < UNKNOWN_S):
+    if (writing := _is_being_written(path)) or (writing is None and unchanged_s < UNKNOWN_S):
         return False
     with suppress(UsctError), open(path):
         return True
-    return still_s >= UNREADABLE_S
+    return unchanged_s >= UNREADABLE_S
 
 
-def _being_written(path: Path) -> bool | None:
-    """None where the system will not say. Linux refuses a read lease while a file is open for writing, or so mapped."""
+def _is_being_written(path: Path) -> bool | None:
+    """Return whether a process is writing the file, or None if the system cannot say.
+
+    Linux refuses a read lease while a file is open or memory-mapped for writing.
+    """
     if sys.platform != "linux":
         return None
     import fcntl

@@ -19,14 +19,16 @@ class Clip(Protocol):
         """Write whatever is still needed to make the file complete."""
 
 
-StartClip = Callable[[IO[bytes], Served], Clip]  # It takes the stream and the first frame, which it does not yet add.
+StartClip = Callable[[IO[bytes], Served], Clip]  # takes the stream and the first frame, but does not add that frame
 
 
 class OpenClip:
     """A clip that is being written. If its writer fails, the partial file is removed."""
 
     def __init__(self, path: Path, start: StartClip, first: Served) -> None:
-        self.path, self.series, self.count = path, first.series, 0
+        self.path = path
+        self.series = first.series
+        self.count = 0
         self.first = self.last = first.ticket.number
         with ExitStack() as file:
             self.clip = start(file.enter_context(atomic_open(path)), first)
@@ -42,7 +44,7 @@ class OpenClip:
         return has_room
 
     def finish(self) -> dict[str, Any]:
-        """Give the file its name, and return its line of `clips.jsonl`, apart from that name."""
+        """Complete the file, move it to its final name, and return its frame range and count for `clips.jsonl`."""
         with self.file:
             self.clip.finish()
         return {"first_frame": self.first, "last_frame": self.last, "frames": self.count}

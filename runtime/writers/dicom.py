@@ -1,4 +1,7 @@
-"""DICOM. B-mode is an ultrasound image or cine. Anything else is a secondary capture, which has room for 16 bits."""
+"""DICOM writers.
+
+B-mode is an ultrasound image or cine. Any other image is a secondary capture, which allows 16 bits.
+"""
 
 import tempfile
 import uuid
@@ -17,43 +20,55 @@ from usct_edge.runtime.core.image import Plane, Scale
 from usct_edge.runtime.engines.outcome import Served
 
 SOFTWARE = f"usct-edge {version('usct-edge')}"
-# The standard wants these present, and lets them be empty where they are not known.
+# The standard requires these elements, and allows them to be empty if they are not known.
 UNKNOWN = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
 )
-CENTIMETRES = 3  # a region's code for its unit
-MOST_CINE_FRAMES, MOST_CINE_BYTES = 5000, 1 << 30  # Their times must fit one element of 64 KB.
+CENTIMETRES = 3  # the DICOM code for cm in an ultrasound region
+MOST_CINE_FRAMES = 5000  # The frame times must fit in one DICOM element of 64 KB.
+MOST_CINE_BYTES = 1 << 30
 
 
 def write(stream: IO[bytes], served: Served) -> None:
+    """Write the result's image as a single-frame DICOM file."""
     plane = served.image.plane()
-    dataset = _described(served, plane)
-    dataset.PixelData = _stored(plane, served.image.scale).tobytes()
+    dataset = _metadata(served, plane)
+    dataset.PixelData = _quantised(plane, served.image.scale).tobytes()
     _save(dataset, stream)
 
 
 class Cine:
+    """A `Clip` that writes a multi-frame ultrasound DICOM file. Every frame must have a time."""
+
     def __init__(self, stream: IO[bytes], first: Served) -> None:
-        self.stream, self.times_s = stream, list[Any]()
-        self.dataset, self.weights = _described(first, first.image.plane()), dict[str, None]()
-        # Beside the result, as a cart's temporary folder may be its memory.
+        self.stream = stream
+        self.times_s = list[Any]()
+        self.dataset = _metadata(first, first.image.plane())
+        self.weights = dict[str, None]()
+        # The pixels are buffered beside the result, because a cart's temporary folder may be in RAM.
         self.pixels = tempfile.TemporaryFile(dir=Path(stream.name).parent)  # noqa: SIM115
 
     def add(self, served: Served) -> bool:
-        self.pixels.write(_stored(served.image.plane(), served.image.scale).tobytes())
+        """Append a frame, and return whether there is room for another."""
+        self.pixels.write(_quantised(served.image.plane(), served.image.scale).tobytes())
         self.times_s.append(served.frame.time_s)
         self.weights[served.weights] = None
         self.dataset.DerivationDescription = _derivation(*self.weights)
         return len(self.times_s) < MOST_CINE_FRAMES and self.pixels.tell() < MOST_CINE_BYTES
 
     def finish(self) -> None:
-        dataset, steps_ms = self.dataset, (1e3 * np.diff(self.times_s)).round(3)
-        dataset.SOPClassUID, dataset.NumberOfFrames = uid.UltrasoundMultiFrameImageStorage, len(self.times_s)
+        """Add the frame timing and the buffered pixels, and write the file."""
+        dataset = self.dataset
+        steps_ms = (1e3 * np.diff(self.times_s)).round(3)
+        dataset.SOPClassUID = uid.UltrasoundMultiFrameImageStorage
+        dataset.NumberOfFrames = len(self.times_s)
         if len(steps_ms) and np.ptp(steps_ms) < 0.002:
-            dataset.FrameIncrementPointer, dataset.FrameTime = Tag("FrameTime"), str(steps_ms[0])
+            dataset.FrameIncrementPointer = Tag("FrameTime")
+            dataset.FrameTime = str(steps_ms[0])
         else:
-            dataset.FrameIncrementPointer, dataset.FrameTimeVector = Tag("FrameTimeVector"), ["0", *map(str, steps_ms)]
+            dataset.FrameIncrementPointer = Tag("FrameTimeVector")
+            dataset.FrameTimeVector = ["0", *map(str, steps_ms)]
         if steps_ms.any():
             dataset.RecommendedDisplayFrameRate = max(1, round(1e3 / steps_ms.mean()))
         with self.pixels:
@@ -63,23 +78,25 @@ class Cine:
             _save(dataset, self.stream)
 
 
-def _coding(scale: Scale) -> tuple[type[np.unsignedinteger[Any]], float, float]:
-    """The stored type, and the slope and intercept that give the scale's unit."""
+def _quantisation(scale: Scale) -> tuple[type[np.unsignedinteger[Any]], float, float]:
+    """Return the stored dtype, and the slope and intercept that convert stored values to the scale's unit."""
     if scale.is_bmode:
         return np.uint8, (scale.high - scale.low) / 255, scale.low
     return np.uint16, scale.step, min(0.0, scale.reach[0])
 
 
-def _stored(plane: Plane, scale: Scale) -> NDArray[Any]:
-    kind, slope, intercept = _coding(scale)
-    return ((plane.values - intercept) / slope).round().clip(0, np.iinfo(kind).max).astype(kind)
+def _quantised(plane: Plane, scale: Scale) -> NDArray[Any]:
+    dtype, slope, intercept = _quantisation(scale)
+    return ((plane.values - intercept) / slope).round().clip(0, np.iinfo(dtype).max).astype(dtype)
 
 
-def _described(served: Served, plane: Plane) -> Dataset:
-    scale, now = served.image.scale, datetime.now()
-    kind, slope, intercept = _coding(scale)
-    bits, top = np.iinfo(kind).bits, np.iinfo(kind).max
-    dataset = _item(
+def _metadata(served: Served, plane: Plane) -> Dataset:
+    scale = served.image.scale
+    now = datetime.now()
+    dtype, slope, intercept = _quantisation(scale)
+    bits = np.iinfo(dtype).bits
+    max_value = np.iinfo(dtype).max
+    dataset = _dataset(
         **dict.fromkeys(UNKNOWN),
         SpecificCharacterSet="ISO_IR 192",
         StudyInstanceUID=f"2.25.{served.ticket.run.int}",
@@ -105,24 +122,24 @@ def _described(served: Served, plane: Plane) -> Dataset:
         HighBit=bits - 1,
         PixelRepresentation=0,
     )
-    unit = _item(CodeValue=scale.unit, CodingSchemeDesignator="UCUM", CodeMeaning=scale.unit)
-    mapping = _item(LUTLabel="VALUE", LUTExplanation=scale.name, MeasurementUnitsCodeSequence=[unit])
+    unit = _dataset(CodeValue=scale.unit, CodingSchemeDesignator="UCUM", CodeMeaning=scale.unit)
+    mapping = _dataset(LUTLabel="VALUE", LUTExplanation=scale.name, MeasurementUnitsCodeSequence=[unit])
     mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, intercept
     mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
-    mapping.add_new("RealWorldValueLastValueMapped", "US", top)
+    mapping.add_new("RealWorldValueLastValueMapped", "US", max_value)
     dataset.RealWorldValueMappingSequence = [mapping]
     if plane.spacing_mm:
         dataset.PixelSpacing = [decimal(float(step)) for step in plane.spacing_mm]
-        if not scale.is_bmode:  # where older readers look for a capture's spacing
+        if not scale.is_bmode:  # Older readers look here for a secondary capture's spacing.
             dataset.NominalScannedPixelSpacing = dataset.PixelSpacing
-    dataset.update(_ultrasound(plane) if scale.is_bmode else _capture(scale))
+    dataset.update(_ultrasound_elements(plane) if scale.is_bmode else _capture_elements(scale))
     return dataset
 
 
-def _ultrasound(plane: Plane) -> Dataset:
-    dataset = _item(SOPClassUID=uid.UltrasoundImageStorage)
+def _ultrasound_elements(plane: Plane) -> Dataset:
+    dataset = _dataset(SOPClassUID=uid.UltrasoundImageStorage)
     if plane.spacing_mm:  # Some viewers read only the region, and others only PixelSpacing.
-        region = _item(
+        region = _dataset(
             RegionSpatialFormat=1,  # 2-D
             RegionDataType=1,  # tissue
             RegionFlags=0,
@@ -139,10 +156,10 @@ def _ultrasound(plane: Plane) -> Dataset:
     return dataset
 
 
-def _capture(scale: Scale) -> Dataset:
-    """Most viewers apply the rescaling, and few the real-world mapping."""
-    _, slope, intercept = _coding(scale)
-    return _item(
+def _capture_elements(scale: Scale) -> Dataset:
+    """Return a secondary capture's elements. Most viewers apply this rescaling, and few the real-world mapping."""
+    _, slope, intercept = _quantisation(scale)
+    return _dataset(
         SOPClassUID=uid.SecondaryCaptureImageStorage,
         ConversionType="WSD",
         RescaleSlope=slope,
@@ -157,7 +174,7 @@ def _derivation(*weights: str) -> str:
     return f"Made by a neural network, with the weights {', '.join(name[:12] for name in weights)}"[:1024]
 
 
-def _item(**elements: Any) -> Dataset:
+def _dataset(**elements: Any) -> Dataset:
     dataset = Dataset()
     for keyword, value in elements.items():
         setattr(dataset, keyword, value)
@@ -165,5 +182,5 @@ def _item(**elements: Any) -> Dataset:
 
 
 def _save(dataset: Dataset, stream: Any) -> None:
-    dataset.file_meta = FileMetaDataset(_item(TransferSyntaxUID=uid.ExplicitVRLittleEndian))
+    dataset.file_meta = FileMetaDataset(_dataset(TransferSyntaxUID=uid.ExplicitVRLittleEndian))
     dataset.save_as(stream, enforce_file_format=True)

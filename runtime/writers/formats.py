@@ -15,8 +15,8 @@ AnyFormat = TypeVar("AnyFormat", bound="_Format")
 
 @dataclass(frozen=True, kw_only=True)
 class _Format:
-    holds_uncertainty: bool = False  # in place of the result itself
-    needs_times: bool = False  # It states the time between its frames.
+    holds_uncertainty: bool = False  # The file holds the uncertainty instead of the result.
+    needs_times: bool = False  # The format stores the time between frames.
     ending: str
 
     def for_uncertainty(self: AnyFormat) -> AnyFormat:
@@ -24,7 +24,7 @@ class _Format:
         return replace(self, ending=f".uncertainty{self.ending}", holds_uncertainty=True)
 
     def subject(self, served: Served) -> Served:
-        """Return what this format's writer is to be given for a served frame."""
+        """Return the outcome to pass to this format's writer: the frame's result, or its uncertainty."""
         return served.of_uncertainty() if self.holds_uncertainty else served
 
 

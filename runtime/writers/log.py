@@ -1,4 +1,4 @@
-"""A run's logs, of one JSON object a line."""
+"""A run's logs, in JSON Lines format."""
 
 import json
 import os
@@ -10,28 +10,36 @@ from typing import Any
 
 from usct_edge.runtime.core.errors import reading
 
-LOG, CLIPS, SETTINGS = "frames.jsonl", "clips.jsonl", "run.json"
+LOG = "frames.jsonl"
+CLIPS = "clips.jsonl"
+SETTINGS = "run.json"
 MOST_HELD = 100_000  # lines that wait in memory for room on the disk
 
 
 def read_log(path: Path) -> Iterator[dict[str, Any]]:
-    """A last line that a run has not finished writing is left out."""
+    """Yield each line of a log as a dictionary. An incomplete last line is skipped."""
     with reading(path, "a run's log", "Use a folder that `usct-edge run` wrote."), path.open("rb") as log:
         yield from (json.loads(line) for line in log if line.endswith(b"\n") and line.strip())
 
 
 class Log:
-    """It holds whole lines only. Those that a full disk refuses are written with the next."""
+    """A log file that holds only complete lines. Lines that do not fit on the disk are retried with the next one."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.held = path, deque[bytes](maxlen=MOST_HELD)
+        self.path = path
+        self.held = deque[bytes](maxlen=MOST_HELD)
         self.file: FileIO | None = None
 
     def append(self, line: dict[str, Any]) -> None:
+        """Queue a line, and write all queued lines. Raises OSError if that fails."""
         self.held.append(json.dumps(line).encode() + b"\n")
         self.flush()
 
     def flush(self) -> None:
+        """Write the queued lines, opening the file if needed.
+
+        Raises OSError if the disk is full or the file was deleted.
+        """
         if self.file is not None and not os.fstat(self.file.fileno()).st_nlink:
             self.file.close()
             self.file = None
@@ -47,6 +55,7 @@ class Log:
             self.held.popleft()
 
     def close(self) -> None:
+        """Write any queued lines, and close the file."""
         try:
             if self.held:
                 self.flush()

@@ -8,6 +8,7 @@ from usct_edge.runtime.engines.outcome import Served
 
 
 def write(stream: IO[bytes], served: Served) -> None:
+    """Write the result's image as a NIfTI-1 file."""
     plane, scale = served.image.plane(), served.image.scale
     image = nibabel.Nifti1Image(plane.values.T[..., None], plane.affine())
     image.set_qform(image.affine, "aligned")

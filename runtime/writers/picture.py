@@ -1,4 +1,4 @@
-"""An image as a PNG, with axes and a colour bar. The surround is drawn once, and each image pasted into it."""
+"""An image as a PNG with axes and a colour bar. These are drawn once and cached, and each image is pasted in."""
 
 from functools import lru_cache
 from typing import IO
@@ -14,20 +14,24 @@ from usct_edge.runtime.engines.outcome import Served
 
 BEYOND, INK, PAPER = 253, 254, 255  # palette indices
 LEFT, TOP, RIGHT, BOTTOM = 64, 34, 104, 76  # margins in pixels
-LINE, HATCH_PITCH = 22, 7  # pixels
+LINE = 22  # the height of a line of text, in pixels
+HATCH_PITCH = 7  # pixels
 
 
 def write(stream: IO[bytes], served: Served) -> None:
-    # Speckle hardly compresses, and trying takes longer than denoising it.
+    """Write the result's picture as a PNG."""
+    # Speckle compresses poorly, and compressing it takes longer than denoising it.
     drawn(served.image).save(stream, "PNG", compress_level=int(served.image.sharp))
 
 
 def drawn(shown: image.Image) -> Image.Image:
-    display, (_, _, low, high, colours, *_) = shown.display, shown.scale
+    """Return a palette picture of an image, with axes, a colour bar and hatching over uncertain pixels."""
+    display = shown.display
+    _, _, low, high, colours, *_ = shown.scale
     shades = display((shown.values - low) * (SHADES / (high - low)), 0).clip(0, len(colours) // 3 - 1).astype(np.uint8)
     if (guesses := shown.guesses) is not None:
         hatched = _hatching(shades.shape) & (display(guesses.values, 0) > 0.5)
-        # Ink would vanish on the darkest shades.
+        # Black hatching would be invisible on the darkest shades.
         shades[hatched] = np.where(shades[hatched] < SHADES // 4, PAPER, INK)
     picture = _surround(display.down, display.across, shown.scale, shown.title, shown.guess_legend).copy()
     picture.paste(Image.frombytes("P", shades.shape[::-1], shades.tobytes()), (LEFT, TOP))
@@ -41,11 +45,15 @@ def _hatching(shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 @lru_cache(maxsize=4)
 def _surround(down: Axis, across: Axis, scale: Scale, title: str, legend: str) -> Image.Image:
-    right, bottom, centre = LEFT + across.pixels, TOP + down.pixels, LEFT + across.pixels / 2
+    """Draw everything but the image itself: the axes, the title, the legend and the colour bar."""
+    right = LEFT + across.pixels
+    bottom = TOP + down.pixels
+    centre = LEFT + across.pixels / 2
     bar_bottom = max(bottom, TOP + 160)
     picture = Image.new("P", (right + RIGHT, bar_bottom + BOTTOM + (LINE if legend else 0)), PAPER)
     picture.putpalette(scale.colours.ljust(3 * PAPER, b"\0") + b"\xff" * 3)
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
+    draw = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(15)
 
     def label(x: float, y: float, text: str, anchor: str) -> None:
         draw.text((x, y), text, INK, font, anchor)

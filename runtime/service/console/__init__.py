@@ -1,1 +1,1 @@
-"""The page that the service shows its operator."""
+"""The static files of the operator's web console."""
