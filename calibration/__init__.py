@@ -1,1 +1,1 @@
-"""FP16 and INT8 from real frames, under an error budget. It never imports PyTorch."""
+"""Calibration of FP16 and INT8 models on real frames, within an error budget. It never imports PyTorch."""

@@ -1,4 +1,4 @@
-"""The frames that a precision is chosen on and judged on: the user's, as they are, damaged and rescaled."""
+"""The calibration and held-out test cases: the user's frames, plus copies with faults and with extreme gains."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ VARIANTS = "with faults", "very weak", "very strong"
 
 @dataclass(frozen=True)
 class Cases:
-    """Each is made again whenever it is needed, and the same each time, so memory does not grow with their number."""
+    """An iterable of (name, frame) cases, with each frame in the layout that the back end takes.
+
+    Every iteration generates the same cases again, so memory use does not grow with their number.
+    """
 
     engine: Engine
     criteria: Criteria
@@ -24,7 +27,11 @@ class Cases:
     held_out: bool
 
     def __iter__(self) -> Iterator[tuple[str, Frame]]:
-        """Calibration takes one variant of each frame, by turns, and the built-in frames. Judging takes all."""
+        """Yield each frame and its variants.
+
+        A held-out set gets every variant of every frame. A calibration set gets one variant per frame in rotation
+        (or all of them, if it has fewer frames than there are variants), and then the built-in frames.
+        """
         for number, (name, given) in enumerate(self.frames):
             frame = self.engine.within_range(self.engine.prepared(given))[0]
             yield name, frame
@@ -44,7 +51,10 @@ class Cases:
 
 
 def split(engine: Engine, criteria: Criteria, frames: Selection) -> tuple[Cases, Cases]:
-    """The last frames are held out, as neighbours in a cine are nearly copies. Rejected frames are left out."""
+    """Split the frames into calibration cases and held-out cases, and skip those that the engine rejects.
+
+    The held-out frames are the last ones, because neighbouring frames of a cine are almost identical.
+    """
     usable = [place for place, _ in frames.usable(engine, "Reading")]
     if len(usable) < 2:
         raise UsctError(
@@ -52,8 +62,8 @@ def split(engine: Engine, criteria: Criteria, frames: Selection) -> tuple[Cases,
             "and others to judge on. Pass more, of different scenes."
         )
     cut = len(usable) - max(1, round(HELD_OUT_SHARE * len(usable)))
-    first, last = (Selection(frames.open, places) for places in (usable[:cut], usable[cut:]))
-    return Cases(engine, criteria, first, False), Cases(engine, criteria, last, True)
+    calibration, held_out = (Selection(frames.open, places) for places in (usable[:cut], usable[cut:]))
+    return Cases(engine, criteria, calibration, False), Cases(engine, criteria, held_out, True)
 
 
-Named = Iterable[tuple[str, Frame]]
+NamedFrames = Iterable[tuple[str, Frame]]

@@ -1,4 +1,4 @@
-"""What this machine can run, and the remedy for what it cannot."""
+"""Checks of what this machine can run, with a remedy for each check that fails."""
 
 import platform
 from collections.abc import Callable
@@ -14,18 +14,22 @@ from usct_edge.runtime.core import gpu
 from usct_edge.runtime.core.errors import UsctError, install_command
 from usct_edge.runtime.models.loading import load
 
-RUN_PLANS, BUILD_PLANS = "run TensorRT plans", "build TensorRT plans"
+RUN_PLANS = "run TensorRT plans"
+BUILD_PLANS = "build TensorRT plans"
 REPORTED_PACKAGES = "usct-edge", "numpy", "onnx", "tensorrt", "cuda-", "pycuda", "nvidia-", "torch"  # by prefix
 
 
 class Verdict(NamedTuple):
+    """The result of one check. `detail` says what was found, or what is wrong and how to fix it."""
+
     ok: bool
     detail: str
 
 
 def _self_tests(device: str) -> str:
     for name in NAMES:
-        (engine := load(name, device)).close()
+        engine = load(name, device)
+        engine.close()
     return f"{engine.backend.name} passed the bundled models' self-tests"
 
 
@@ -55,10 +59,12 @@ def _build_plans() -> str:
 
 
 def _run_plans(binding: str) -> str:
-    found, version = _require_gpu(), _build_plans()
-    (opened := bindings.open_cuda(binding)).close()
-    through = bindings.installed_bindings()[0] if binding == "auto" else binding
-    return f"{version} on {found}, through {through}, with {'mapped' if opened.is_integrated else 'copied'} frames"
+    device = _require_gpu()
+    version = _build_plans()
+    cuda = bindings.open_cuda(binding)
+    cuda.close()
+    binding_name = bindings.installed_bindings()[0] if binding == "auto" else binding
+    return f"{version} on {device}, through {binding_name}, with {'mapped' if cuda.is_integrated else 'copied'} frames"
 
 
 def _train() -> str:
@@ -69,7 +75,7 @@ def _train() -> str:
 
 
 def examine(binding: str = "auto") -> dict[str, Verdict]:
-    """Try each job for real, and return the verdicts by the job's name."""
+    """Try each capability, such as running ONNX on a GPU, and return the verdicts by the capability's name."""
     checks: dict[str, Callable[[], str]] = {
         "run ONNX on the CPU": _on_cpu,
         "run ONNX on a GPU": _on_gpu,
@@ -89,11 +95,13 @@ def examine(binding: str = "auto") -> dict[str, Verdict]:
 
 
 def machine() -> dict[str, Any]:
-    """Return what a bug report needs to know of this machine. It holds no name of a host or a user."""
-    versions, found, driver = installs.installed_versions(), gpu.find_gpu(), gpu.driver_cuda_version()
+    """Return the versions and hardware details that a bug report needs. They include no host name or user name."""
+    versions = installs.installed_versions()
+    device = gpu.find_gpu()
+    driver = gpu.driver_cuda_version()
     return {
         "machine": f"usct-edge {versions['usct-edge']}, Python {platform.python_version()}, {platform.platform()}",
-        "gpu": found and str(found),
+        "gpu": device and str(device),
         "driver_cuda": driver and f"{driver[0]}.{driver[1]}",
         "jetson_linux": installs.jetson_release(),
         "packages": {name: version for name, version in sorted(versions.items()) if name.startswith(REPORTED_PACKAGES)},

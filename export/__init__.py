@@ -1,1 +1,1 @@
-"""Checkpoint to ONNX to TensorRT plan, and the check that they agree."""
+"""Export from a checkpoint to ONNX and to a TensorRT plan, with checks that their outputs agree."""

@@ -1,4 +1,4 @@
-"""The check that an export passes before it is written."""
+"""The equivalence check that an exported model must pass before it is written."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +13,8 @@ Model = Callable[[Frame], Outputs]
 
 
 class Difference(NamedTuple):
+    """The largest absolute difference between two models' images, and its unit."""
+
     largest: float
     unit: str
 
@@ -21,8 +23,12 @@ class Difference(NamedTuple):
 
 
 def require_equivalence(reference: Model, candidate: Model, manifest: Manifest) -> Difference:
-    """Returns the largest difference between the images."""
-    criteria, worst = criteria_of(manifest), 0.0
+    """Compare two models on the built-in frames, and return the largest difference between their images.
+
+    Raise CheckError if any finding exceeds its limit.
+    """
+    criteria = criteria_of(manifest)
+    worst = 0.0
     for name, frame in criteria.trials():
         expected, got = reference(frame), candidate(frame)
         for finding in criteria.findings(expected, got, manifest.budget):

@@ -1,4 +1,4 @@
-"""Checkpoint to ONNX: one file with preprocessing, readings and manifest inside."""
+"""Export of a checkpoint to one ONNX file that includes the preprocessing, the readings and the manifest."""
 
 import copy
 import logging
@@ -31,11 +31,15 @@ if TYPE_CHECKING:
     from onnxscript import ir
 
 OPSET, IR_VERSION = 18, 8  # within what TensorRT 10.3 parses
-LARGEST_FOLDED = 1 << 24  # elements
+LARGEST_FOLDED = 1 << 24  # the size limit for constant folding, in elements
 
 
 def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> Difference:
-    """Write `output` only if ONNX Runtime agrees with PyTorch on it, and TensorRT 10.3 can be given its graph."""
+    """Export a checkpoint, and return the largest difference between ONNX Runtime's and PyTorch's images.
+
+    `output` is written only if the two agree and the graph meets TensorRT 10.3's rules. `retrace` traces an adaptable
+    model even if the bundled graph could be reused.
+    """
     reference = open_checkpoint(checkpoint_path)
     frame = model_type(reference.manifest.kind).engine_type.test_frame(reference.manifest)
     with _one_thread():
@@ -60,23 +64,26 @@ def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> D
 
 
 def _graph(reference: TorchBackend, frame: Frame, outputs: list[str], retrace: bool) -> onnx.ModelProto:
-    described, criteria = reference.manifest, criteria_of(reference.manifest)
-    how = torch.from_numpy(criteria.as_input(frame)), described.input_name, outputs, criteria.free_axes
+    described = reference.manifest
+    criteria = criteria_of(reference.manifest)
+    trace_arguments = torch.from_numpy(criteria.as_input(frame)), described.input_name, outputs, criteria.free_axes
     if not described.adaptable:
-        return trace(reference.module, *how)
-    # A graph that takes updates keeps every weight under its own name, and so is the same for all weights. Tracing one
-    # of free shape takes ten times as long as a fit, so the bundled graph is used if it has the same constants.
+        return trace(reference.module, *trace_arguments)
+    # An adaptable graph keeps every weight under its own name, so its structure does not depend on the weights. Tracing
+    # with dynamic shapes takes ten times as long as a fit, so the bundled graph is reused if its constants match.
     model = None if retrace else _bundled_graph(described)
     if model is None:
-        stand_in = copy.deepcopy(reference.module)
-        for number, weights in enumerate(stand_in.parameters()):  # All differ, so that none are merged or dropped.
+        randomised = copy.deepcopy(reference.module)
+        # Distinct random weights keep the optimiser from merging or removing any of them.
+        for number, weights in enumerate(randomised.parameters()):
             weights.data = torch.rand(weights.shape, generator=torch.Generator().manual_seed(number))
-        model = trace(stand_in, *how)
+        model = trace(randomised, *trace_arguments)
     put_weights(model, {key: weights.detach().numpy() for key, weights in reference.module.named_parameters()})
     return model
 
 
 def _bundled_graph(described: manifest.Manifest) -> onnx.ModelProto | None:
+    """Return the bundled ONNX model of this kind if it has the same preset and tuning, or else None."""
     if described.kind not in NAMES:
         return None
     model = onnx.load(path := model_path(described.kind, ".onnx"))
@@ -92,9 +99,9 @@ def trace(
     outputs: list[str],
     free: dict[int, str] | None = None,
 ) -> onnx.ModelProto:
-    """A graph with everything constant folded, and nothing in it that tells where it was made.
+    """Trace a module to ONNX, fold its constants, and remove the metadata that holds this machine's paths.
 
-    `free` names the input's axes that may have any size.
+    `name` is the input's name. `free` maps each dynamic axis of the input to a name.
     """
     import onnxscript.optimizer
     from onnxscript import ir
@@ -126,7 +133,7 @@ def trace(
 
 
 def _narrow_indices(graph: "ir.Graph") -> None:
-    """The exporter widens indices to 64 bits, which doubles the largest table in the file."""
+    """Store constant Gather indices as INT32. The exporter's INT64 doubles the size of the file's largest table."""
     from onnxscript import ir
 
     for value in graph.initializers.values():
@@ -137,7 +144,7 @@ def _narrow_indices(graph: "ir.Graph") -> None:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Sums then round alike however many cores there are, so the stored answer, and the file, repeat."""
+    """Run PyTorch on one thread, so that the stored answer, and thus the file, does not depend on the core count."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -1,1 +1,1 @@
-"""The commands that calibrate, one to a module."""
+"""The `calibrate` and `doctor` commands, one per module."""

@@ -1,3 +1,5 @@
+"""`usct-edge calibrate`: convert an FP32 ONNX model to FP16 or INT8 within an error budget."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,10 +24,19 @@ ROUNDS = 3
     "--output", type=options.FILE, required=True, callback=options.ending_in(".onnx"), help="The file to write."
 )
 @click.option("--mean", type=float, help="The mean error allowed in any frame.  [default: 1 m/s, or 0.5 dB]")
-@click.option("--worst", type=float, help="The same in its worst 0.1% of pixels.  [default: 50 m/s, or 12 dB]")
-@click.option("--phase", type=float, help="A2A's mean phase error.  [default: 0.05 rad]")
-@click.option("--target", type=click.Choice(["gpu", "cpu"]), default="gpu", help="For a GPU, INT8 has FP16 around it.")
-@click.option("--frames", type=click.IntRange(2), default=24, help="The most to use. A third are held out.")
+@click.option(
+    "--worst", type=float, help="The mean error allowed in a frame's worst 0.1% of pixels.  [default: 50 m/s, or 12 dB]"
+)
+@click.option("--phase", type=float, help="The mean phase error allowed, for A2A.  [default: 0.05 rad]")
+@click.option(
+    "--target",
+    type=click.Choice(["gpu", "cpu"]),
+    default="gpu",
+    help="With gpu, INT8 is mixed with FP16; with cpu, with FP32.",
+)
+@click.option(
+    "--frames", type=click.IntRange(2), default=24, help="The maximum number of frames to use. A third are held out."
+)
 @options.key
 @options.axes
 @options.device
@@ -80,60 +91,64 @@ def command(
                 f"{source} is already {engine.manifest.precision}. Calibrate the file that it was made from."
             )
         criteria = criteria_of(engine.manifest)
-        given = {
+        overrides = {
             name: limit for name, limit in (("mean", mean), ("worst", worst), ("phase_rad", phase)) if limit is not None
         }
-        if not all(0 < limit < math.inf for limit in given.values()):
+        if not all(0 < limit < math.inf for limit in overrides.values()):
             raise UsctError("A limit of the budget is not a positive number. Check --mean, --worst and --phase.")
         if phase is not None and criteria.budget.phase_rad is None:
             raise UsctError("--phase is for A2A. Leave it out.")
-        budget = msgspec.structs.replace(criteria.budget, **given)
+        budget = msgspec.structs.replace(criteria.budget, **overrides)
         selection = Selection.of(data, partial(model_of(engine).open_frames, key=key, axes=axes), frames)
-        found = Search(source, engine, criteria, precision, budget).run(
+        calibration = Search(source, engine, criteria, precision, budget).run(
             selection, precision == "fp16" or target == "gpu"
         )
 
-    with atomic_path(output) as written:
-        written.write_bytes(found.model)
-        with load(source, device) as before, load(written, device) as timed:
-            # By turns, so that a busy spell slows both alike.
+    with atomic_path(output) as temporary:
+        temporary.write_bytes(calibration.model)
+        with load(source, device) as original, load(temporary, device) as reduced:
+            # The two models alternate, so that background load slows both equally.
             rounds = [
-                [timing.seconds_each(each, [found.example], 3) for each in (before, timed)] for _ in range(ROUNDS)
+                [timing.seconds_each(each, [calibration.example], 3) for each in (original, reduced)]
+                for _ in range(ROUNDS)
             ]
     times_ms = [timing.Timing.of([*chain(*seconds)]).p50_ms for seconds in zip(*rounds, strict=True)]
     facts = {
         "output": output,
-        "sha256": sha256(found.model),
+        "sha256": sha256(calibration.model),
         "precision": precision,
         "budget": msgspec.to_builtins(budget) | {"unit": criteria.unit},
-        "frames": {"calibration": found.frames[0], "held_out": found.frames[1]},
-        "layers": [layer._asdict() for layer in found.layers],
-        "held_out": [finding_as_json(each.finding) | {"case": each.case} for each in found.held_out],
+        "frames": {"calibration": calibration.frames[0], "held_out": calibration.frames[1]},
+        "layers": [layer._asdict() for layer in calibration.layers],
+        "held_out": [finding_as_json(each.finding) | {"case": each.case} for each in calibration.held_out],
         "speed": {
-            "backend": timed.backend.name,
+            "backend": reduced.backend.name,
             "source_ms": times_ms[0],
             "result_ms": times_ms[1],
             "slower": times_ms[1] > times_ms[0],
         },
     }
-    options.report(as_json, facts, _text(found, facts))
+    options.report(as_json, facts, _format_report(calibration, facts))
 
 
-def _text(found: "Calibration", facts: dict[str, Any]) -> str:
+def _format_report(calibration: "Calibration", facts: dict[str, Any]) -> str:
     from tabulate import tabulate
 
     speed = facts["speed"]
     rows = [
         (layer.name, layer.operator, layer.work, layer.precision + (f" ({layer.reason})" if layer.reason else ""))
-        for layer in found.layers
+        for layer in calibration.layers
     ]
     lines = [tabulate(rows, ("layer", "operator", "work", "precision"), "plain", ".1%")]
     shares = {
-        name: sum(layer.work for layer in found.layers if layer.precision == name) for name in ("int8", "fp16", "fp32")
+        name: sum(layer.work for layer in calibration.layers if layer.precision == name)
+        for name in ("int8", "fp16", "fp32")
     }
     lines.append(f"Of the layers' work: {', '.join(f'{share:.0%} {name}' for name, share in shares.items() if share)}.")
-    lines.append(f"At worst, on {found.frames[1]} held-out frames, each also with faults, very weak and very strong:")
-    lines += sorted(f"  {each.finding}" for each in found.held_out if each.finding.role in (Role.IMAGE, None))
+    lines.append(
+        f"At worst, on {calibration.frames[1]} held-out frames, each also with faults, very weak and very strong:"
+    )
+    lines += sorted(f"  {each.finding}" for each in calibration.held_out if each.finding.role in (Role.IMAGE, None))
     lines.append(f"With {speed['backend']}, a frame takes {speed['result_ms']} ms, and took {speed['source_ms']} ms.")
     if speed["slower"]:
         lines.append("The result is SLOWER here. Use it only where its plan proves faster, with: usct-edge bench")

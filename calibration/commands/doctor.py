@@ -1,3 +1,5 @@
+"""`usct-edge doctor`: check this machine's installation and, with --prove, test the bundled models on it."""
+
 import json
 import sys
 from pathlib import Path
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 @options.overwrite
 @options.as_json
 def command(prove: bool, output: Path | None, binding: str, overwrite: bool, as_json: bool) -> None:
-    """Say what this machine can run, and how to mend what it cannot.
+    """Report what this machine can run, and how to fix what it cannot.
 
     Exits with 1 if it can run no model, or if a step of the proof fails. Exits with 2 if the proof cannot start.
     """
@@ -53,20 +55,21 @@ def command(prove: bool, output: Path | None, binding: str, overwrite: bool, as_
 def _prove(
     facts: dict[str, Any], verdicts: dict[str, "Verdict"], binding: str, output: Path | None
 ) -> tuple[bool, str]:
-    """Add the proof to the `facts`, and return whether it passed and a sentence on what it showed."""
+    """Run the proof and record it in `facts`. Return whether it passed, and a one-sentence summary."""
     from usct_edge.calibration import proof, readiness
 
-    builds, runs = verdicts[readiness.BUILD_PLANS], verdicts[readiness.RUN_PLANS]
+    builds = verdicts[readiness.BUILD_PLANS]
+    runs = verdicts[readiness.RUN_PLANS]
     if facts["gpu"] and not runs.ok:
         raise UsctError(f"No plan can be proved on this GPU. {runs.detail.rstrip('.')}. The report is {output}.")
     if runs.ok:
         click.echo("Building six plans. On a GPU each can take minutes.")
     record: dict[str, Any] = {"plans_ran": runs.ok, "finished": False, "passed": False, "steps": []}
     facts["proof"] = record
-    for step in proof.prove(proof.Means(builds.ok, runs.ok, binding)):
+    for step in proof.prove(proof.PlanSupport(builds.ok, runs.ok, binding)):
         click.echo(step)
         record["steps"].append(step._asdict())
-        _save(output, facts)  # after every step, as a driver can end the process
+        _save(output, facts)  # Save after every step, because a driver can crash the process.
     failed = sum(not step["ok"] for step in record["steps"])
     record |= {"finished": True, "passed": not failed}
     _save(output, facts)

@@ -1,1 +1,1 @@
-"""The commands that export, one to a module."""
+"""The `export` and `verify` commands, one per module."""

@@ -1,3 +1,5 @@
+"""`usct-edge export`: convert a checkpoint to ONNX, or an ONNX file to a TensorRT plan."""
+
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,13 +21,13 @@ def command() -> None:
     """Turn a checkpoint into ONNX, or ONNX into a TensorRT plan."""
 
 
-def _shape(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+def _parse_shape(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is not None and not re.fullmatch(r"\s*\d{1,9}(\s*[,x]\s*\d{1,9}){2}\s*", text):
         raise click.BadParameter("give three whole numbers, such as 8,512,512")
     return None if text is None else tuple(map(int, re.findall(r"\d+", text)))
 
 
-def _facts(difference: "Difference | None") -> dict[str, Any]:
+def _difference_as_json(difference: "Difference | None") -> dict[str, Any]:
     units = {"largest_difference_m_s": "m/s", "largest_difference_db": "dB"}
     return {key: difference.largest if difference and difference.unit == unit else None for key, unit in units.items()}
 
@@ -35,7 +37,7 @@ def _facts(difference: "Difference | None") -> dict[str, Any]:
 @click.option(
     "--output", type=options.FILE, required=True, callback=options.ending_in(".onnx"), help="The .onnx file to write."
 )
-@click.option("--retrace", is_flag=True, help="Trace an edge denoiser afresh, and do not reuse the bundled graph.")
+@click.option("--retrace", is_flag=True, help="Trace an edge denoiser instead of reusing the bundled graph.")
 @options.overwrite
 @options.as_json
 def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json: bool) -> None:
@@ -47,7 +49,7 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
     difference = export_onnx(model_path(checkpoint, ".pt"), output, retrace)
     options.report(
         as_json,
-        {"output": output, "sha256": sha256(output.read_bytes()), **_facts(difference)},
+        {"output": output, "sha256": sha256(output.read_bytes()), **_difference_as_json(difference)},
         f"Wrote {output}. ONNX Runtime is within {difference} of PyTorch.",
     )
 
@@ -71,10 +73,14 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
 @click.option(
     "--largest",
     metavar="N,H,W",
-    callback=_shape,
+    callback=_parse_shape,
     help="The largest frame for A2A: at least 7,64,64 and at most 2^26 samples.  [default: 8,1024,1024]",
 )
-@click.option("--fixed-weights", is_flag=True, help="For a denoiser that need take no updates, and so may run faster.")
+@click.option(
+    "--fixed-weights",
+    is_flag=True,
+    help="Fix a denoiser's weights in the plan. It then takes no updates, and may run faster.",
+)
 @options.overwrite
 @options.as_json
 def tensorrt(
@@ -92,8 +98,8 @@ def tensorrt(
     from usct_edge.export.tensorrt.build import export_plan
     from usct_edge.runtime.core.manifest import plan_manifest_path
 
-    beside = plan_manifest_path(output)
-    refuse_existing(output, beside, overwrite=overwrite)
+    manifest_path = plan_manifest_path(output)
+    refuse_existing(output, manifest_path, overwrite=overwrite)
     if timing_cache is not None:
         require_writable(timing_cache)
     source = model_path(model, ".onnx")
@@ -115,11 +121,11 @@ def tensorrt(
         {
             "largest": largest,
             "output": output,
-            "manifest": beside,
+            "manifest": manifest_path,
             "sha256": manifest.plan_sha256,
             "builder": builder,
             "gpu": manifest.gpu,
-            **_facts(difference),
+            **_difference_as_json(difference),
         },
-        f"Wrote {output} and {beside} with {builder}. {checked}",
+        f"Wrote {output} and {manifest_path} with {builder}. {checked}",
     )

@@ -1,3 +1,5 @@
+"""`usct-edge verify`: compare the outputs of two forms of one model."""
+
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,7 +13,9 @@ from usct_edge.runtime.commands import options
 @click.argument("reference")
 @click.argument("candidate")
 @click.option("--input", "source", type=options.PATH, help="A file or folder of frames.  [default: four built-in ones]")
-@click.option("--frames", type=click.IntRange(1), help="Use only this many, from all over the input.  [default: all]")
+@click.option(
+    "--frames", type=click.IntRange(1), help="Use only this many frames, spread over the input.  [default: all]"
+)
 @click.option("--junit", type=options.FILE, callback=options.ending_in(".xml"), help="A JUnit XML file to write.")
 @click.option(
     "--picture",
@@ -48,24 +52,26 @@ def command(
 
     refuse_existing(*filter(None, (junit, picture)), overwrite=overwrite)
     if junit is not None:
-        junit.unlink(missing_ok=True)  # An earlier pass must not stand for a run that cannot start.
-    one, other = Side(reference, device, binding), Side(candidate, device, binding)
-    with one.engine, other.engine:
-        found = verify(
-            one,
-            other,
-            Selection.of(source, partial(model_of(one.engine).open_frames, key=key, axes=axes), frames).shown(
-                "Comparing"
-            )
+        junit.unlink(missing_ok=True)  # If this run cannot start, an earlier passing report must not remain.
+    reference_side = Side(reference, device, binding)
+    candidate_side = Side(candidate, device, binding)
+    with reference_side.engine, candidate_side.engine:
+        verification = verify(
+            reference_side,
+            candidate_side,
+            Selection.of(
+                source, partial(model_of(reference_side.engine).open_frames, key=key, axes=axes), frames
+            ).shown("Comparing")
             if source
             else None,
         )
-    facts, text = report.as_json(found) | {"picture": None}, report.table(found)
+    facts = report.as_json(verification) | {"picture": None}
+    text = report.table(verification)
     if junit is not None:
-        report.write_junit(junit, found)
-    if found.mismatch:
+        report.write_junit(junit, verification)
+    if verification.mismatch:
         facts["picture"] = picture = picture or options.unused("difference", ".png")
-        report.write_picture(picture, found)
+        report.write_picture(picture, verification)
         text += f" The picture is {picture}"
     options.report(as_json, facts, text)
-    sys.exit(0 if found.passed else 1)
+    sys.exit(0 if verification.passed else 1)

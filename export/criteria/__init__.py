@@ -1,1 +1,1 @@
-"""What must agree between two engines of each model."""
+"""The criteria by which two engines of the same model are compared."""

@@ -1,4 +1,4 @@
-"""How MUX-USCT is traced, and what must agree between two of its engines."""
+"""The export criteria of MUX-USCT: its graph's input, and the comparison of two engines."""
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from usct_edge.runtime.models.mux.synthetic import synthetic_frame
 
 
 class MuxCriteria(Criteria):
+    """The criteria for MUX-USCT. Frames are (path, source, time, receiver), and errors are in m/s."""
+
     manifest: MuxManifest
     budget = Budget(1.0, 50.0)
 
@@ -19,15 +21,16 @@ class MuxCriteria(Criteria):
         return frame.reshape(-1, *frame.shape[2:])
 
     def damaged(self, frame: Frame, rng: np.random.Generator) -> Frame:
-        """A dead, a drowned and a weak transmitter, and a run of dead receivers."""
-        geometry, frame = self.manifest.geometry, frame.astype(np.float32)
+        """Return a copy with one dead, one noisy and one weak transmitter, and a run of dead receivers."""
+        geometry = self.manifest.geometry
+        frame = frame.astype(np.float32)
         _, sources, _, receivers = frame.shape
         probes, elements = np.divmod(rng.choice(2 * sources, 3, replace=False), sources)
-        dead, drowned, weak = (
+        dead, noisy, weak = (
             (geometry.fires == probe, element) for probe, element in zip(probes, elements, strict=True)
         )
         frame[dead] = 0
-        frame[drowned] += 10 * frame[drowned].std() * rng.standard_normal(frame[drowned].shape, np.float32)
+        frame[noisy] += 10 * frame[noisy].std() * rng.standard_normal(frame[noisy].shape, np.float32)
         frame[weak] *= 0.35
         first = rng.integers(receivers)
         frame[geometry.listens == rng.integers(2), :, :, first : first + 1 + receivers // 30] = 0
@@ -38,9 +41,10 @@ class MuxCriteria(Criteria):
         noisy = frame[:, ::-1, :, ::-1] + 0.01 * frame.std() * rng.standard_normal(frame.shape, np.float32)
         return frame, noisy, (frame + noisy) / 2
 
-    def _particular(self, expected: Outputs, got: Outputs, budget: Budget | None) -> list[Finding]:
-        one, other = (assess(outputs, self.manifest.geometry, Limits()) for outputs in (expected, got))
-        differ = sum(
-            int((getattr(one, kind).live != getattr(other, kind).live).sum()) for kind in ("transmitters", "receivers")
+    def _model_findings(self, expected: Outputs, got: Outputs, budget: Budget | None) -> list[Finding]:
+        expected_health, got_health = (assess(outputs, self.manifest.geometry, Limits()) for outputs in (expected, got))
+        mismatches = sum(
+            int((getattr(expected_health, kind).live != getattr(got_health, kind).live).sum())
+            for kind in ("transmitters", "receivers")
         )
-        return [Finding("the failed elements differ in", differ, 0, "places")]
+        return [Finding("the failed elements differ in", mismatches, 0, "places")]

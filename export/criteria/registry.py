@@ -1,4 +1,4 @@
-"""The models that export knows. Each one's criteria are imported only when they are needed."""
+"""The registry of export criteria. Each model's criteria are imported only when they are needed."""
 
 from collections.abc import Callable
 

@@ -1,1 +1,1 @@
-"""Building a TensorRT plan, from a graph that is held to TensorRT 10.3's rules."""
+"""Building a TensorRT plan from a graph that has been checked against TensorRT 10.3's rules."""

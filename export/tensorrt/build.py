@@ -1,4 +1,4 @@
-"""ONNX to a TensorRT plan. The network is strongly typed, so precision is the ONNX file's, in every version."""
+"""Building a TensorRT plan from ONNX. The network is strongly typed, so every version uses the file's precisions."""
 
 import logging
 from pathlib import Path
@@ -33,46 +33,48 @@ def export_plan(
     fixed_weights: bool = False,
     binding: str = "auto",
 ) -> tuple[PlanManifest[Any], Difference | None]:
-    """Write a plan and its manifest. With a GPU, also return its difference from ONNX Runtime.
+    """Write a plan and its manifest. Return the manifest, and the difference from ONNX Runtime (None with no GPU).
 
-    `largest` is the (N, H, W) up to which a denoiser's plan takes frames, and by default sets the workspace. The
-    weights that updates replace become inputs of the plan, unless they are to be fixed.
+    `largest` is the largest (N, H, W) that a denoiser's plan takes, and it sets the default workspace. The adaptable
+    weights become inputs of the plan, unless `fixed_weights` is set.
     """
     package, trt = builder_package(package)
-    here = gpu.find_gpu()
+    local_gpu = gpu.find_gpu()
     with engine_on(open_backend(model, "cpu")) as source:
-        # An earlier release's record may lack a sample of Q. The source has just passed the rest, so it supplies that.
+        # The self-test record in a file from an earlier release may lack a sample of Q. The source has just passed the
+        # rest of its self-test, so its own output supplies the missing sample.
         self_test = selftest.record(source.outputs(source.test_frame(source.manifest))) | source.manifest.self_test
         if fixed_weights and not source.manifest.adaptable:
             raise UsctError("This model takes no updates, so its weights are already fixed. Leave out --fixed-weights.")
         adaptable = {} if fixed_weights else source.manifest.adaptable
         described = msgspec.structs.replace(source.manifest, self_test=self_test, adaptable=adaptable)
         graph = PlanGraph(graphs.parsed(model.read_bytes()), described, largest).require_valid()
-        workspace_mb, shapes = workspace_mb or default_workspace_mb(graph), graph.shapes
+        workspace_mb = workspace_mb or default_workspace_mb(graph)
+        shapes = graph.shapes
         logging.getLogger(__name__).warning("Building the plan. On a GPU this can take minutes.")
-        plan = build(trt, graph.model.SerializeToString(), workspace_mb, timing_cache, here is not None, shapes)
+        plan = build(trt, graph.model.SerializeToString(), workspace_mb, timing_cache, local_gpu is not None, shapes)
         manifest = PlanManifest(
             FORMAT_VERSION,
             sha256(plan),
             source.backend.digest,
             package,
             trt.__version__,
-            here,
+            local_gpu,
             described,
             shapes and shapes.largest,
         )
         difference = None
-        if here is not None:
+        if local_gpu is not None:
             with engine_on(TensorRtBackend(plan, manifest, "the new plan", binding)) as engine:
                 difference = require_equivalence(source.outputs, engine.outputs, source.manifest)
-    with atomic_path(plan_manifest_path(output)) as beside:
-        beside.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+    with atomic_path(plan_manifest_path(output)) as manifest_path:
+        manifest_path.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
         atomic_write(output, plan)
     return manifest, difference
 
 
 def default_workspace_mb(graph: PlanGraph) -> int:
-    """Return the scratch memory to allow. It is a limit, and a plan takes only what its layers need."""
+    """Return the default workspace limit in MiB. A plan allocates only what its layers need."""
     largest_bytes = 4 * max(tensor.volume for tensor in graph.view.known.values())
     return max(LEAST_WORKSPACE_MB, WORKSPACE_TENSORS * largest_bytes >> 20)
 
@@ -80,6 +82,10 @@ def default_workspace_mb(graph: PlanGraph) -> int:
 def build(
     trt: Any, model: bytes, workspace_mb: int, timing_cache: Path | None, for_this_gpu: bool, shapes: Shapes | None
 ) -> bytes:
+    """Build and return a serialised plan from a serialised ONNX model, and update the timing cache if there is one.
+
+    `trt` is the TensorRT module. `for_this_gpu` makes TensorRT-RTX target the GPU in this machine.
+    """
     log = logger(trt)
     builder = started(trt, trt.Builder)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -93,17 +99,17 @@ def build(
         profile = builder.create_optimization_profile()
         profile.set_shape(network.get_input(0).name, *shapes)
         config.add_optimization_profile(profile)
-    # TF32's ten bits would bury the echoes under the direct wave's rounding.
+    # With TF32's 10-bit mantissa, the rounding error of the direct wave would hide the echoes.
     config.clear_flag(trt.BuilderFlag.TF32)
     if for_this_gpu and hasattr(trt, "ComputeCapability"):  # TensorRT-RTX otherwise leaves out older GPUs.
         config.num_compute_capabilities = 1
         if not config.set_compute_capability(trt.ComputeCapability.CURRENT, 0):
             raise UsctError(f"TensorRT-RTX does not support this GPU: {log.take()}. Use the tensorrt package.")
     timings = timing_cache.read_bytes() if timing_cache is not None and timing_cache.exists() else b""
-    foreign = UsctError(f"{timing_cache} is not a timing cache of this GPU and TensorRT. Name another file.")
+    wrong_cache = UsctError(f"{timing_cache} is not a timing cache of this GPU and TensorRT. Name another file.")
     cache = config.create_timing_cache(timings) if timing_cache is not None else None
     if timing_cache is not None and (cache is None or not config.set_timing_cache(cache, False)):
-        raise foreign
+        raise wrong_cache
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise UsctError(
@@ -111,7 +117,7 @@ def build(
         )
     if timing_cache is not None:
         updated = bytes(config.get_timing_cache().serialize())
-        if not updated.startswith(timings[:4]):  # TensorRT-RTX accepts any file at all, which would then be lost.
-            raise foreign
+        if not updated.startswith(timings[:4]):  # TensorRT-RTX accepts any file, which would be overwritten.
+            raise wrong_cache
         atomic_write(timing_cache, updated)
     return bytes(plan)

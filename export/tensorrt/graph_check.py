@@ -1,4 +1,4 @@
-"""The graph that TensorRT is given for a model, held to the rules of TensorRT 10.3."""
+"""Preparing a model's graph for TensorRT, and checking it against the rules of TensorRT 10.3."""
 
 import copy
 from collections import Counter
@@ -15,6 +15,8 @@ from usct_edge.runtime.core.manifest import Manifest
 
 
 class Violation(NamedTuple):
+    """A node that breaks a rule. The node is identified by its operator and its first output's name."""
+
     rule: Rule
     operator: str
     output: str
@@ -24,13 +26,15 @@ class Violation(NamedTuple):
 
 
 def violations(graph: GraphView) -> list[Violation]:
+    """Return every violation of a rule by a node of the graph."""
     nodes = graph.model.graph.node
     return [Violation(rule, n.op_type, n.output[0]) for rule in RULES for n in nodes if rule.is_broken(graph, n)]
 
 
 def repair(graph: GraphView) -> list[Violation]:
-    """Replace every node that a rule can repair, in the graph's own model, and return what was wrong with them."""
-    nodes, repaired = [], []
+    """Replace in place every node whose violation has a repair, and return the violations that were repaired."""
+    nodes = []
+    repaired = []
     for node in map(copy.deepcopy, graph.model.graph.node):
         rule = next((rule for rule in RULES if rule.repair and rule.is_broken(graph, node)), None)
         if rule is None or rule.repair is None:
@@ -48,11 +52,12 @@ def repair(graph: GraphView) -> list[Violation]:
 
 
 class PlanGraph:
-    """A copy of a model's graph with its adaptable weights as inputs, and with whatever can be repaired, repaired."""
+    """The graph that TensorRT is given: a repaired copy of the model, with its adaptable weights as inputs."""
 
     def __init__(self, model: onnx.ModelProto, manifest: Manifest, largest: tuple[int, ...] | None = None) -> None:
-        """`largest` is the (N, H, W) up to which a denoiser's plan takes frames."""
-        self.model, self.shapes = copy.deepcopy(model), criteria_of(manifest).plan_shapes(largest)
+        """`largest` is the largest (N, H, W) that a denoiser's plan takes."""
+        self.model = copy.deepcopy(model)
+        self.shapes = criteria_of(manifest).plan_shapes(largest)
         make_inputs(self.model, manifest.adaptable)
         self.view = GraphView(self.model, self.shapes and self.shapes.largest)
         self.repaired = repair(self.view)
@@ -62,9 +67,11 @@ class PlanGraph:
 
     @property
     def repairs_by_rule(self) -> dict[str, int]:
+        """The number of repaired nodes, by the rule's name."""
         return dict(Counter(violation.rule.name for violation in self.repaired))
 
     def require_valid(self) -> "PlanGraph":
+        """Return this graph, or raise CheckError if it still breaks a rule after its repairs."""
         if self.violations:
             others = f", and so do {len(self.violations) - 1} more" if len(self.violations) > 1 else ""
             smaller = " Pass a smaller --largest." if self.violations[0].rule.name == "size" and self.shapes else ""

@@ -1,4 +1,4 @@
-"""Nodes that TensorRT 10.3 takes, in place of one that breaks a rule. Each set computes exactly what that node did."""
+"""Repairs for nodes that break a rule. Each returns nodes that TensorRT 10.3 accepts, with exactly the same result."""
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -8,7 +8,8 @@ from usct_edge.export.tensorrt.graph_view import GraphView, attribute
 
 def count_from_the_start(graph: GraphView, node: NodeProto) -> list[NodeProto]:
     """Add the axis's length to a Gather's negative indices."""
-    indices, prefix = graph.constant(node, 1), node.output[0]
+    indices = graph.constant(node, 1)
+    prefix = node.output[0]
     assert indices is not None
     axis = attribute(node, "axis", 0) % len(graph.known[node.input[0]].shape)
     axis_name, negative, given = (
@@ -26,13 +27,17 @@ def count_from_the_start(graph: GraphView, node: NodeProto) -> list[NodeProto]:
 
 
 def state_kernel_shape(graph: GraphView, node: NodeProto) -> list[NodeProto]:
+    """Set a Conv's `kernel_shape` attribute from the shape of its weights."""
     node.attribute.append(helper.make_attribute("kernel_shape", graph.known[node.input[1]].shape[2:]))
     return [node]
 
 
 def match_exponent_type(graph: GraphView, node: NodeProto) -> list[NodeProto]:
-    exponent, base_type = f"{node.output[0]}/exponent", graph.known[node.input[0]].element_type
-    values, given = graph.constant(node, 1), node.input[1]
+    """Cast a Pow's exponent to the type of its base."""
+    exponent = f"{node.output[0]}/exponent"
+    base_type = graph.known[node.input[0]].element_type
+    values = graph.constant(node, 1)
+    given = node.input[1]
     node.input[1] = exponent
     if values is None:
         return [helper.make_node("Cast", [given], [exponent], to=base_type), node]
@@ -41,7 +46,7 @@ def match_exponent_type(graph: GraphView, node: NodeProto) -> list[NodeProto]:
 
 
 def select_by_convolution(graph: GraphView, node: NodeProto) -> list[NodeProto]:
-    """Take each part of a Split with a 1 x 1 convolution. A Slice would not do, as the parser makes the same layer."""
+    """Replace a Split with one 1 x 1 convolution per part. A Slice would parse to the same layer as the Split."""
     source = graph.known[node.input[0]]
     ones = [1] * (len(source.shape) - 2)
     identity = np.eye(source.shape[1], dtype=helper.tensor_dtype_to_np_dtype(source.element_type))

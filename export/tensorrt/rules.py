@@ -1,6 +1,6 @@
-"""What TensorRT 10.3, the oldest release that we support, cannot take. Newer builders accept much of it in silence.
+"""The graph restrictions of TensorRT 10.3, the oldest supported release. Newer builders do not report many of them.
 
-NvInfer.h and NvInferRuntimeBase.h are those of NVIDIA/TensorRT at v10.3.0. The other files are those of
+Each rule cites its source. NvInfer.h and NvInferRuntimeBase.h are from NVIDIA/TensorRT v10.3.0. Other files are from
 onnx/onnx-tensorrt at release/10.1-GA, the nearest parser whose source could be read.
 """
 
@@ -12,7 +12,10 @@ from onnx import NodeProto, TensorProto
 from usct_edge.export.tensorrt import repairs
 from usct_edge.export.tensorrt.graph_view import GraphView, attribute, input_name
 
-NEWEST_OPSET, MOST_AXES, MOST_VOLUME, MOST_TOP_K = 20, 8, 2**31 - 1, 3839
+NEWEST_OPSET = 20
+MOST_AXES = 8
+MOST_VOLUME = 2**31 - 1
+MOST_TOP_K = 3839
 REDUCTIONS = {"ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 UNARY = {
     *("Abs", "Cast", "Ceil", "Clip", "Cos", "DequantizeLinear", "Elu", "Erf", "Exp", "Floor", "Gelu", "Identity"),
@@ -20,7 +23,7 @@ UNARY = {
     *("Softplus", "Sqrt", "Tanh"),
 }
 BINARY = {"Add", "Div", "Max", "Min", "Mul", "Pow", "PRelu", "Sub"}
-# The parser takes more. These are the ones whose restrictions have been read, and are among the rules below.
+# The parser accepts more operators. These are the ones whose restrictions have been read and are covered below.
 OPERATORS = {
     *(*REDUCTIONS, *UNARY, *BINARY),
     *("And", "Or", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Where", "Mod"),
@@ -35,11 +38,13 @@ FLOATS = TensorProto.FLOAT, TensorProto.FLOAT16
 
 
 class Rule(NamedTuple):
+    """One restriction on nodes: what it demands, where it is documented, its test, and its repair if it has one."""
+
     name: str
     demand: str
     source: str
     is_broken: Callable[[GraphView, NodeProto], bool]
-    repair: Callable[[GraphView, NodeProto], list[NodeProto]] | None = None  # gives nodes that compute the same
+    repair: Callable[[GraphView, NodeProto], list[NodeProto]] | None = None  # returns equivalent nodes
 
 
 def _unknown_operator(graph: GraphView, node: NodeProto) -> bool:
@@ -48,7 +53,7 @@ def _unknown_operator(graph: GraphView, node: NodeProto) -> bool:
 
 
 def _negative_index(graph: GraphView, node: NodeProto) -> bool:
-    # TensorRT may hold an axis to be dynamic that never changes, so every axis of such a graph counts.
+    # TensorRT may treat a fixed axis as dynamic, so the rule covers every axis of a graph with dynamic shapes.
     indices = graph.constant(node, 1) if node.op_type == "Gather" and graph.has_free_axes else None
     return indices is not None and bool((indices < 0).any())
 
@@ -99,14 +104,14 @@ def _unsupported_setting(graph: GraphView, node: NodeProto) -> bool:
 
 
 def _split_convolution(graph: GraphView, node: NodeProto) -> bool:
-    """Say whether the node splits the channels of a convolution, with only fusible steps between the two."""
+    """Return whether the node splits a convolution's channels, with only fusible operators between the two."""
     if node.op_type != "Split" or attribute(node, "axis", 0) != 1:
         return False
-    maker = graph.makers.get(node.input[0])
-    while maker is not None and maker.op_type in (*UNARY, *BINARY, "Pad"):
-        computed = [input_name(maker, n) for n in (0, 1) if graph.is_computed(maker, n)]
-        maker = graph.makers.get(computed[0]) if len(computed) == 1 else None
-    return maker is not None and maker.op_type == "Conv"
+    producer = graph.producers.get(node.input[0])
+    while producer is not None and producer.op_type in (*UNARY, *BINARY, "Pad"):
+        computed = [input_name(producer, n) for n in (0, 1) if graph.is_computed(producer, n)]
+        producer = graph.producers.get(computed[0]) if len(computed) == 1 else None
+    return producer is not None and producer.op_type == "Conv"
 
 
 RULES = (

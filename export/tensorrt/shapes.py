@@ -1,4 +1,4 @@
-"""The type and shape of every tensor in an ONNX graph, for one shape of its frame."""
+"""Inference of the type and shape of every tensor in an ONNX graph, for one input shape."""
 
 import math
 from typing import NamedTuple
@@ -7,20 +7,23 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-LARGEST_SHAPE_TENSOR = 64  # values; TensorRT's own limit
+LARGEST_SHAPE_TENSOR = 64  # TensorRT's own limit, in elements
 
 
-class Known(NamedTuple):
+class TensorInfo(NamedTuple):
+    """A tensor's ONNX element type and its static shape."""
+
     element_type: int
     shape: tuple[int, ...]
 
     @property
     def volume(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
 
-def infer(model: onnx.ModelProto, frame_shape: tuple[int, ...] | None = None) -> dict[str, Known]:
-    """Return what is known of each tensor by name. A tensor whose shape depends on the data is left out.
+def infer(model: onnx.ModelProto, frame_shape: tuple[int, ...] | None = None) -> dict[str, TensorInfo]:
+    """Return each tensor's type and shape, by name. A tensor whose shape depends on the data is left out.
 
     ONNX's own inference stops at the first division of a size, so the small tensors that hold sizes are computed here.
     """
@@ -42,20 +45,20 @@ def infer(model: onnx.ModelProto, frame_shape: tuple[int, ...] | None = None) ->
             {name: values[name] for name in inputs if name in values},
             opset_imports=list(model.opset_import),
         )
-        types |= {name: kind for name, kind in found.items() if _shape(kind) is not None}
+        types |= {name: value_type for name, value_type in found.items() if _shape(value_type) is not None}
         if all(name in types and math.prod(_shape(types[name]) or ()) <= LARGEST_SHAPE_TENSOR for name in node.output):
-            values |= _computed(node, types, values, opset)
-    shapes = ((name, kind.tensor_type.elem_type, _shape(kind)) for name, kind in types.items())
-    return {name: Known(element_type, shape) for name, element_type, shape in shapes if shape is not None}
+            values |= _constant_outputs(node, types, values, opset)
+    shapes = ((name, value_type.tensor_type.elem_type, _shape(value_type)) for name, value_type in types.items())
+    return {name: TensorInfo(element_type, shape) for name, element_type, shape in shapes if shape is not None}
 
 
-def _shape(kind: onnx.TypeProto) -> tuple[int, ...] | None:
-    sizes = kind.tensor_type.shape.dim
-    is_known = kind.tensor_type.HasField("shape") and all(size.HasField("dim_value") for size in sizes)
+def _shape(value_type: onnx.TypeProto) -> tuple[int, ...] | None:
+    sizes = value_type.tensor_type.shape.dim
+    is_known = value_type.tensor_type.HasField("shape") and all(size.HasField("dim_value") for size in sizes)
     return tuple(size.dim_value for size in sizes) if is_known else None
 
 
-def _computed(
+def _constant_outputs(
     node: onnx.NodeProto, types: dict[str, onnx.TypeProto], values: dict[str, TensorProto], opset: int
 ) -> dict[str, TensorProto]:
     """Return the node's outputs, if they follow from sizes and constants alone."""

@@ -1,4 +1,4 @@
-"""Whether two forms of a model (checkpoint, ONNX file, plan) give the same answer, frame by frame."""
+"""Comparing the outputs of two forms of a model (checkpoint, ONNX file or plan), frame by frame."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,16 +22,19 @@ from usct_edge.runtime.models.loading import engine_on, open_backend
 
 
 class Case(NamedTuple):
+    """The findings for one frame, self-test or graph check."""
+
     name: str
     findings: list[Finding]
 
     @property
     def faults(self) -> list[Finding]:
+        """The findings that exceed their limits."""
         return [finding for finding in self.findings if not finding.holds]
 
 
 class Mismatch(NamedTuple):
-    """The first frame on which the two differ."""
+    """The first frame on which the two models differ, with the reference's image and the candidate's."""
 
     name: str
     frame: Frame
@@ -39,7 +42,7 @@ class Mismatch(NamedTuple):
 
 
 class Side:
-    """A model that is opened even if it fails its self-test, so that the failure can be examined."""
+    """One of the two models. It is opened even if it fails its self-test, so that the failure can be examined."""
 
     def __init__(self, model: str, device: str, binding: str) -> None:
         self.path = model_path(model, ".onnx")
@@ -59,10 +62,12 @@ class Side:
         ]
 
     def self_test(self) -> list[Finding]:
+        """Run the self-test frame, and return the differences from the answer stored in the manifest."""
         outputs = self.engine.outputs(self.engine.test_frame(self.manifest))
         return selftest.against_record(self.manifest, outputs)
 
     def as_json(self) -> dict[str, Any]:
+        """Return the file's name, SHA-256, back end, precision and graph repairs, for the JSON report."""
         backend = self.engine.backend
         return {
             "file": self.path.name,
@@ -75,6 +80,8 @@ class Side:
 
 @dataclass
 class Verification:
+    """The result of comparing two models."""
+
     reference: Side
     candidate: Side
     criteria: Criteria
@@ -84,33 +91,41 @@ class Verification:
 
     @property
     def passed(self) -> bool:
+        """Whether every finding of every case is within its limit."""
         return not any(case.faults for case in self.cases)
 
 
 def verify(reference: Side, candidate: Side, frames: Iterable[tuple[str, Any]] | None) -> Verification:
-    """On the built-in frames, or on named ones as users pass them. The coarser precision sets the tolerances."""
+    """Compare two models on the user's (name, frame) pairs, or on the built-in frames if `frames` is None.
+
+    The model with the larger error budget sets the tolerances.
+    """
     if reference.manifest.frame_spec != candidate.manifest.frame_spec:
         raise UsctError(f"{reference.path} and {candidate.path} take different frames, so they are not one model.")
     coarser = max(
         reference.manifest, candidate.manifest, key=lambda manifest: manifest.budget.mean if manifest.budget else 0
     )
-    found = Verification(reference, candidate, criteria_of(reference.manifest))
+    verification = Verification(reference, candidate, criteria_of(reference.manifest))
     for role, side in (("reference", reference), ("candidate", candidate)):
         if side.manifest.self_test:
-            found.cases.append(Case(f"{role}'s self-test", side.self_test()))
+            verification.cases.append(Case(f"{role}'s self-test", side.self_test()))
         if side.graph is not None:
-            found.cases.append(Case(f"{role}'s graph", side.graph_check()))
-    for name, frame, expected in _answers(reference.engine, found.criteria, frames):
+            verification.cases.append(Case(f"{role}'s graph", side.graph_check()))
+    for name, frame, expected in _reference_outputs(reference.engine, verification.criteria, frames):
         got = candidate.engine.outputs(frame)
-        found.cases.append(Case(name, found.criteria.findings(expected, got, coarser.budget)))
-        if found.cases[-1].faults and found.mismatch is None:
-            found.mismatch = Mismatch(name, frame, (expected[found.criteria.image], got[found.criteria.image]))
-    if found.mismatch and reference.path.suffix.lower() == candidate.path.suffix.lower() == ".onnx":
-        found.divergence = first_divergence(reference.path, candidate.path, found.mismatch.frame, coarser.precision)
-    return found
+        verification.cases.append(Case(name, verification.criteria.findings(expected, got, coarser.budget)))
+        if verification.cases[-1].faults and verification.mismatch is None:
+            verification.mismatch = Mismatch(
+                name, frame, (expected[verification.criteria.image], got[verification.criteria.image])
+            )
+    if verification.mismatch and reference.path.suffix.lower() == candidate.path.suffix.lower() == ".onnx":
+        verification.divergence = first_divergence(
+            reference.path, candidate.path, verification.mismatch.frame, coarser.precision
+        )
+    return verification
 
 
-def _answers(
+def _reference_outputs(
     engine: Engine, criteria: Criteria, frames: Iterable[tuple[str, Any]] | None
 ) -> Iterator[tuple[str, Frame, selftest.Outputs]]:
     if frames is None:

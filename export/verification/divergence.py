@@ -1,4 +1,4 @@
-"""Where two ONNX graphs of one model first part ways."""
+"""Finding the first layer at which two ONNX graphs of one model diverge."""
 
 import re
 from pathlib import Path
@@ -11,12 +11,14 @@ from usct_edge.export.criteria.base import Frame
 from usct_edge.runtime.backends.graphs import element_types, rounded
 from usct_edge.runtime.backends.session import open_session
 
-# The relative error that rounding alone may bring a tensor to, and how much one operator may raise it from its inputs'.
-ROUNDING, JUMP = {"fp32": 1e-4, "fp16": 1e-2, "int8": 0.15}, 3.0
-AT_ONCE = 150  # tensors, to bound the memory
+ROUNDING = {"fp32": 1e-4, "fp16": 1e-2, "int8": 0.15}  # the relative error that rounding alone may cause in a tensor
+MAX_ERROR_GROWTH = 3.0  # One operator may multiply the relative error of its inputs by this much.
+TENSORS_PER_RUN = 150  # limits the memory use
 
 
 class Divergence(NamedTuple):
+    """A layer whose output differs between two graphs, with the relative L2 error of that output."""
+
     layer: str
     operator: str
     relative_error: float
@@ -31,24 +33,27 @@ class Divergence(NamedTuple):
 
 
 def layer_name(node: onnx.NodeProto) -> str:
-    """That of its weights in PyTorch, where the exporter kept it, and else that of its output."""
+    """Return the layer's PyTorch name if the exporter kept it in the weights' names, or else its output's name."""
     weights = [name for name in node.input if name.startswith("network.")]
     return re.sub(r"^network\.|\.(weight|bias)$", "", weights[0]) if weights else node.output[0]
 
 
 def first_divergence(reference: Path, candidate: Path, frame: Frame, precision: str) -> Divergence | None:
-    """Tensors are matched by name, which exporting and calibrating both keep."""
+    """Return the first layer whose error on this frame is more than rounding explains, or None.
+
+    Tensors are matched by name, because export and calibration both keep the names.
+    """
     models = [rounded(onnx.load(path)) for path in (reference, candidate)]
     types = [element_types(model) for model in models]
     floats = {name for name, kind in types[0].items() if kind == types[1].get(name) == onnx.TensorProto.FLOAT}
     nodes = [(node, name) for node in onnx.load(reference).graph.node for name in node.output if name in floats]
     errors: dict[str, float] = {}
-    for start in range(0, len(nodes), AT_ONCE):
-        part = nodes[start : start + AT_ONCE]
-        values = [_tensors(model, [name for _, name in part], frame) for model in models]
-        for (node, name), one, other in zip(part, *values, strict=True):
-            errors[name] = error = _relative_error(one, other)
-            if error > max(ROUNDING[precision], *(JUMP * errors.get(source, 0) for source in node.input)):
+    for start in range(0, len(nodes), TENSORS_PER_RUN):
+        batch = nodes[start : start + TENSORS_PER_RUN]
+        values = [_tensors(model, [name for _, name in batch], frame) for model in models]
+        for (node, name), expected, got in zip(batch, *values, strict=True):
+            errors[name] = error = _relative_error(expected, got)
+            if error > max(ROUNDING[precision], *(MAX_ERROR_GROWTH * errors.get(source, 0) for source in node.input)):
                 return Divergence(layer_name(node), node.op_type, error)
     return None
 
@@ -62,8 +67,8 @@ def _tensors(model: onnx.ModelProto, names: list[str], frame: Frame) -> list[Fra
     return session.run(names, {given.name: np.ascontiguousarray(frame, np.float32).reshape(shape)})
 
 
-def _relative_error(one: Frame, other: Frame) -> float:
-    if one.shape != other.shape or not np.isfinite(other[finite := np.isfinite(one)]).all():
+def _relative_error(expected: Frame, got: Frame) -> float:
+    if expected.shape != got.shape or not np.isfinite(got[finite := np.isfinite(expected)]).all():
         return np.inf
-    one, other = one[finite].astype(float), other[finite]
-    return float(np.linalg.norm(one - other) / (np.linalg.norm(one) or 1))
+    expected, got = expected[finite].astype(float), got[finite]
+    return float(np.linalg.norm(expected - got) / (np.linalg.norm(expected) or 1))

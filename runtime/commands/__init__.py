@@ -1,1 +1,1 @@
-"""The commands that a cart runs, one to a module."""
+"""The commands that run on a cart, one per module."""

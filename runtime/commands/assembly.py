@@ -1,4 +1,4 @@
-"""A whole run, put together and taken apart in the order that loses no frame. `run` and both demos use it."""
+"""Starting and stopping the parts of a run in an order that loses no frame. `run` and both demos use it."""
 
 import socket
 from collections.abc import Iterator, Mapping
@@ -17,17 +17,19 @@ from usct_edge.runtime.writers.formats import Format
 
 @dataclass
 class Run:
+    """The configuration of one run: its probes, output folder, formats, labels and servers."""
+
     roster: Roster
     folder: Path
     formats: Mapping[str, Format]
     labels: Labels = field(default_factory=Labels)
-    is_live: bool = False  # A live run goes on when the disk fails.
-    access: Access | None = None  # where it serves HTTP
-    igtl: socket.socket | None = None  # where it serves OpenIGTLink
+    is_live: bool = False  # A live run continues after a failed write.
+    access: Access | None = None  # the HTTP listener, if there is one
+    igtl: socket.socket | None = None  # the OpenIGTLink listener, if there is one
 
     @contextmanager
     def started(self, shutdown: Shutdown) -> Iterator[tuple[Pipeline, OutputFolder]]:
-        """Start the writer, the pipeline and any servers. Leaving the block finishes the frames in hand."""
+        """Start the writer, the pipeline and any servers. Leaving the block finishes the pending frames."""
         output = OutputFolder(self.folder, self.formats, self.roster.model, self.labels.probe, self.is_live)
         with closing(output), Pipeline(self.roster, output.write, shutdown) as pipeline, ExitStack() as network:
             if self.access or self.igtl:

@@ -1,3 +1,5 @@
+"""`usct-edge bench`: measure an engine's latency, throughput and peak memory."""
+
 from pathlib import Path
 
 import click
@@ -24,7 +26,7 @@ def command(
     binding: str,
     as_json: bool,
 ) -> None:
-    """Time engine(frame), checks and probe health included, on frames that miss the cache."""
+    """Time engine(frame), including its checks and probe health, on frames that are not in the CPU cache."""
     from dataclasses import asdict
     from functools import partial
     from itertools import cycle
@@ -39,11 +41,12 @@ def command(
             frame = model_of(loaded).typical_frame()
             pool = timing.cold_pool(lambda _: frame)
         else:
-            some = Selection.of(source, partial(model_of(loaded).open_frames, key=key, axes=axes), frames)
-            given = cycle(frame for _, frame in some)
-            pool = timing.cold_pool(lambda _: next(given))
+            selection = Selection.of(source, partial(model_of(loaded).open_frames, key=key, axes=axes), frames)
+            inputs = cycle(frame for _, frame in selection)
+            pool = timing.cold_pool(lambda _: next(inputs))
         measured = timing.Timing.of(timing.seconds_each(loaded, pool, frames))
-    peak_mb, pool_mb = round(timing.peak_memory_bytes() / 1e6), round(sum(frame.nbytes for frame in pool) / 1e6)
+    peak_mb = round(timing.peak_memory_bytes() / 1e6)
+    pool_mb = round(sum(frame.nbytes for frame in pool) / 1e6)
     options.report(
         as_json,
         {

@@ -1,3 +1,5 @@
+"""`usct-edge demo`: run both bundled models on the bundled scans."""
+
 from pathlib import Path
 
 import click

@@ -17,14 +17,15 @@ from usct_edge.runtime.service import DEFAULT_URL
 
 
 class Number(click.FloatRange):
-    """click's own range lets NaN through."""
+    """A float range that also rejects NaN, which click's own range accepts."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        """Return the value as a float, or fail if it is out of range or NaN."""
         number = super().convert(value, param, ctx)
         return number if number == number else self.fail("nan is not a number.", param, ctx)
 
 
-def _speeds(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, float] | None:
+def _parse_speed_range(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, float] | None:
     if text is None:
         return None
     if not (found := re.fullmatch(r"\s*(\d+\.?\d*)\s*[,:-]\s*(\d+\.?\d*)\s*", text)):
@@ -46,12 +47,12 @@ binding = click.option(
     "binding",
     type=click.Choice(["auto", "cuda-bindings", "pycuda"]),
     default="auto",
-    help="What a plan reaches CUDA through.",
+    help="The CUDA binding that runs a TensorRT plan.",
 )
-key = click.option("--key", help="The array to read, where a file holds several that would do.")
-axes = click.option("--axes", help="The order of an IQ array's axes, where it is in doubt, such as z,x,aperture,frame.")
+key = click.option("--key", help="The array to read, if a file holds several suitable ones.")
+axes = click.option("--axes", help="The order of an IQ array's axes, if it is ambiguous, such as z,x,aperture,frame.")
 dynamic_range = click.option(
-    "--dynamic-range", type=Number(1, WIDEST_RANGE_DB), help="Of B-mode, in dB.  [default: 60]"
+    "--dynamic-range", type=Number(1, WIDEST_RANGE_DB), help="The B-mode dynamic range, in dB.  [default: 60]"
 )
 pixel_mm = click.option("--pixel-mm", metavar="DZ,DX", help="The spacing of rows and columns, for IQ that has no grid.")
 regions = click.option("--regions", type=FILE, help="A file of masks to measure, each named roi_NAME.")
@@ -59,14 +60,17 @@ disc = click.option(
     "--disc", multiple=True, metavar="NAME=X,Z,RADIUS", help="A disc to measure, in mm. Repeat it for more."
 )
 colour_range = click.option(
-    "--colour-range", metavar="LOW,HIGH", callback=_speeds, help="Of a map's pictures, in m/s.  [default: 1380,1700]"
+    "--colour-range",
+    metavar="LOW,HIGH",
+    callback=_parse_speed_range,
+    help="The colour range of a map's pictures, in m/s.  [default: 1380,1700]",
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
-seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Of every random draw.")
+seed = click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="The random seed.")
 url = click.option("--url", default=DEFAULT_URL, help="The address that `run` printed.")
-token = click.option("--token-file", type=FILE, help="Holds the service's token.  [default: $USCT_EDGE_TOKEN]")
-certificate = click.option("--certificate", type=FILE, help="For HTTPS: the service's own, or its signer's, as PEM.")
+token = click.option("--token-file", type=FILE, help="A file with the service's token.  [default: $USCT_EDGE_TOKEN]")
+certificate = click.option("--certificate", type=FILE, help="For HTTPS: the PEM certificate of the service or its CA.")
 
 
 def group(name: str, kind: type[Any], *declared: Decorator) -> Decorator:
@@ -84,7 +88,7 @@ def group(name: str, kind: type[Any], *declared: Decorator) -> Decorator:
 
 
 def ending_in(suffix: str) -> Callable[[click.Context, click.Parameter, Path | None], Path | None]:
-    """A callback for an option that names a file to write."""
+    """Return an option callback that raises UsctError unless the output file has this extension."""
 
     def check(context: click.Context, option: click.Parameter, output: Path | None) -> Path | None:
         if output and output.suffix.lower() != suffix:
@@ -105,5 +109,5 @@ def report(as_json: bool, facts: dict[str, Any], text: str, indent: int | None =
 
 
 def unused(name: str, suffix: str = "") -> Path:
-    """`name`, or else the first of name-2, name-3... that does not exist."""
+    """Return the first of the paths name, name-2, name-3 and so on, each with `suffix`, that does not exist."""
     return next(path for n in count(1) if not (path := Path((name if n == 1 else f"{name}-{n}") + suffix)).exists())

@@ -1,3 +1,5 @@
+"""`usct-edge report`: summarise the probe's health over a MUX-USCT run, as text and as a one-page figure."""
+
 from pathlib import Path
 
 import click
@@ -23,6 +25,6 @@ def command(results: Path, output: Path | None, probe: str | None, overwrite: bo
         raise UsctError(f"{output} ends in neither .pdf nor .png. Rename the --output.")
     refuse_existing(output, overwrite=overwrite)
     history = read_history(results, probe)
-    with atomic_path(output) as partial:
-        page(history).savefig(partial)
+    with atomic_path(output) as temporary:
+        page(history).savefig(temporary)
     options.report(as_json, history.as_json() | {"output": output}, "\n".join([*history.lines(), f"Wrote {output}"]))

@@ -1,3 +1,5 @@
+"""`usct-edge rollback`: restore a probe's previous weights in a running service, or resume its updates."""
+
 from pathlib import Path
 
 import click
@@ -6,7 +8,7 @@ from usct_edge.runtime.commands import options
 
 
 @click.command()
-@click.option("--probe", help="[default: the one in use]")
+@click.option("--probe", help="The probe's name.  [default: the one in use]")
 @click.option("--resume", is_flag=True, help="Do not roll back, but take the trainer's updates again.")
 @options.url
 @options.token
@@ -15,16 +17,16 @@ from usct_edge.runtime.commands import options
 def command(
     probe: str | None, resume: bool, url: str, token_file: Path | None, certificate: Path | None, as_json: bool
 ) -> None:
-    """Put a running service's probe back on the weights that it had before, and hold further updates."""
+    """Restore a probe's previous weights in a running service, and hold further updates."""
     from usct_edge.runtime.service.access import read_token
     from usct_edge.runtime.service.client import Client
 
     client = Client(url, read_token(token_file), certificate)
-    account = client.resume(probe) if resume else client.roll_back(probe)
-    weights = "the engine's own weights" if account["built_in"] else f"the weights {account['active'][:12]}"
-    updates = "Updates are held until: usct-edge rollback --resume" if account["held"] else "It takes updates again."
+    status = client.resume(probe) if resume else client.roll_back(probe)
+    weights = "the engine's own weights" if status["built_in"] else f"the weights {status['active'][:12]}"
+    updates = "Updates are held until: usct-edge rollback --resume" if status["held"] else "It takes updates again."
     options.report(
         as_json,
-        {name: account[name] for name in ("probe", "active", "built_in", "held", "history")},
-        f"The probe {account['probe']!r} is on {weights}. {updates}",
+        {name: status[name] for name in ("probe", "active", "built_in", "held", "history")},
+        f"The probe {status['probe']!r} is on {weights}. {updates}",
     )

@@ -1,4 +1,4 @@
-"""`usct-edge run`: frames from files, a stream or HTTP, through an engine, into an output folder."""
+"""`usct-edge run`: pass frames from files, a stream or HTTP through an engine, and write the results to a folder."""
 
 import logging
 import sys
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from usct_edge.runtime.stream.input_options import Input
 
 FORMATS_HELP = (
-    "With commas between: npy, png, dicom, nifti, movie, npz, mat; for maps attention, and the first five with "
+    "A comma-separated list: npy, png, dicom, nifti, movie, npz, mat; for maps attention, and the first five with "
     "-uncertainty; for IQ mat-cine, dicom-cine, comparison; or none.  "
     "[default: npy,png; for a service with no --output, none]"
 )
@@ -29,7 +29,11 @@ FORMATS_HELP = (
 @click.option("--format", "formats", help=FORMATS_HELP)
 @run_options.labels
 @run_options.service
-@click.option("--store", type=options.FOLDER, help="The folder of probes' weights.  [default for a service: your own]")
+@click.option(
+    "--store",
+    type=options.FOLDER,
+    help="The folder of probes' weights.  [default for a service: your user state folder]",
+)
 @options.overwrite
 @options.as_json
 def command(
@@ -54,33 +58,33 @@ def command(
     from usct_edge.runtime.stream.output_folder import clear
     from usct_edge.runtime.writers.formats import chosen_formats
 
-    given = source.checked()
-    serves = given is None or service.asks_for_http
+    frame_source = source.checked()
+    serves = frame_source is None or service.asks_for_http
     formats = formats or ("none" if serves and output is None else "npy,png")
     output = output or options.unused("out")
-    with ExitStack() as opened:
-        # Whatever can refuse to start does so before earlier results are touched.
-        model = model_of(opened.enter_context(engine.load()))
+    with ExitStack() as resources:
+        # Every check that can stop the run comes before earlier results are cleared.
+        model = model_of(resources.enter_context(engine.load()))
         wanted = chosen_formats(formats, model.formats())
         model.require_formats(wanted)
-        if given and not given.is_timed and any(kind.needs_times for kind in wanted.values()):
+        if frame_source and not frame_source.is_timed and any(kind.needs_times for kind in wanted.values()):
             raise UsctError("A DICOM cine states the time between its frames. Pass --frame-rate.")
         defaults = labels.checked(model)
-        files = given.files(model, output, opened) if given else []
-        access = service.open_http(opened) if serves else None
-        igtl = service.open_igtl(opened)
+        files = frame_source.files(model, output, resources) if frame_source else []
+        access = service.open_http(resources) if serves else None
+        igtl = service.open_igtl(resources)
         roster = Roster(model, store or (default_folder() if serves else None), defaults.probe)
         if store and not serves:
             roster.require_stored(defaults.probe)
         clear(output, overwrite, files)
-        is_live = not (given and given.can_wait)
-        facts, text = _run_to_end(Run(roster, output, wanted, defaults, is_live, access, igtl), given, files)
+        is_live = not (frame_source and frame_source.can_wait)
+        facts, text = _run_to_end(Run(roster, output, wanted, defaults, is_live, access, igtl), frame_source, files)
     options.report(as_json, facts, text)
     sys.exit(1 if facts["rejected"] or facts["failed_writes"] else 0)
 
 
-def _run_to_end(run: "Run", given: "Input | None", files: list[Path]) -> tuple[dict[str, Any], str]:
-    """Run until the input ends or a signal comes. Return the report, as facts and as text."""
+def _run_to_end(run: "Run", frame_source: "Input | None", files: list[Path]) -> tuple[dict[str, Any], str]:
+    """Run until the input ends or a signal arrives. Return the report as a dict for JSON, and as text."""
     from usct_edge.runtime.stream.progress import Progress
     from usct_edge.runtime.stream.shutdown import Shutdown
     from usct_edge.runtime.writers.log import LOG
@@ -93,13 +97,14 @@ def _run_to_end(run: "Run", given: "Input | None", files: list[Path]) -> tuple[d
     ):
         pipeline.watchers.append(progress.see)
         _announce(run)
-        if given:
-            pipeline.feed(map(run.labels.label, given.frames(model, files, shutdown.stopping, progress.expect)))
+        if frame_source:
+            pipeline.feed(map(run.labels.label, frame_source.frames(model, files, shutdown.stopping, progress.expect)))
         signalled = shutdown.wait()
     if signalled and not run.is_live:
         raise UsctError(f"Stopped before the end of the input. The first {pipeline.taken} frames are in {run.folder}.")
 
-    counts, backend = pipeline.counts, model.engine.backend.name
+    counts = pipeline.counts
+    backend = model.engine.backend.name
     facts: dict[str, Any] = {"frames": pipeline.taken, **counts, "stopped": signalled, "failed_writes": output.unsaved}
     lines = []
     if last := progress.last_measured:

@@ -1,4 +1,4 @@
-"""The options of `run`, in four groups. Each group checks itself, and imports what it needs only when it is used."""
+"""The options of `run`, in four groups. Each group validates its values, and defers its imports until it is used."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,7 +23,7 @@ ANY_PORT = click.IntRange(0, 65535)
 RATE_HZ = options.Number(1e-3, 1e5)
 
 
-def _reference(context: click.Context, option: click.Parameter, text: str | None) -> float | str | None:
+def _parse_reference(context: click.Context, option: click.Parameter, text: str | None) -> float | str | None:
     try:
         return text and float(text)
     except ValueError:
@@ -31,7 +31,7 @@ def _reference(context: click.Context, option: click.Parameter, text: str | None
 
 
 class EngineOptions(NamedTuple):
-    """Which model runs, where, and with which settings."""
+    """The options that choose the model, its device and its settings."""
 
     engine: str
     device: str
@@ -68,14 +68,14 @@ engine = options.group(
     options.dynamic_range,
     click.option(
         "--reference",
-        callback=_reference,
-        help="B-mode's 0 dB: steady through a cine, each peak, or a magnitude.  [default: steady]",
+        callback=_parse_reference,
+        help="B-mode's 0 dB level: steady (through a cine), peak (of each frame) or a magnitude.  [default: steady]",
     ),
 )
 
 
 class InputOptions(NamedTuple):
-    """Where the frames come from, and how fast."""
+    """The options that choose the source of the frames and their rate."""
 
     path: Path | None
     key: str | None
@@ -107,8 +107,10 @@ source = options.group(
     ),
     options.key,
     options.axes,
-    click.option("--watch", is_flag=True, help="Go on taking the files that appear in the input folder."),
-    click.option("--live", is_flag=True, help="Drop old frames of a stream or watched folder, where they would wait."),
+    click.option("--watch", is_flag=True, help="Keep reading new files as they appear in the input folder."),
+    click.option(
+        "--live", is_flag=True, help="Drop old frames of a stream or watched folder instead of queueing them."
+    ),
     click.option("--replay", type=RATE_HZ, metavar="HZ", help="Take the input at this rate, as if it were live."),
     click.option("--frame-rate", type=RATE_HZ, metavar="HZ", help="The rate of recorded frames, for clips."),
     click.option("--loop", is_flag=True, help="Replay the input without end."),
@@ -116,7 +118,7 @@ source = options.group(
 
 
 class LabelOptions(NamedTuple):
-    """What the user knows of the frames: their probe, their spacing, and the regions to measure."""
+    """The options that describe the frames: the probe's name, the pixel spacing and the regions to measure."""
 
     probe: str | None
     pixel_mm: str | None
@@ -124,7 +126,7 @@ class LabelOptions(NamedTuple):
     regions: Path | None
 
     def checked(self, model: "Model[Any]") -> "Labels":
-        """Return the labels. Raises UsctError for one that this model has no use for."""
+        """Return the labels. Raise UsctError if an option does not apply to this model."""
         from usct_edge.runtime.probes.probe import checked_name
         from usct_edge.runtime.readers.regions import chosen_regions
         from usct_edge.runtime.stream.labels import Labels, read_spacing
@@ -151,7 +153,7 @@ labels = options.group(
 
 
 class ServiceOptions(NamedTuple):
-    """Where the run listens, and who may reach it."""
+    """The options that set the listening addresses, the token and TLS."""
 
     serve: bool
     host: str | None
@@ -191,11 +193,11 @@ service = options.group(
     "service",
     ServiceOptions,
     click.option("--serve", is_flag=True, help="Serve the console and take updates even though there is an --input."),
-    click.option("--host", help=f"Where to listen. Any but loopback needs a token.  [default: {LOOPBACK}]"),
-    click.option("--port", type=ANY_PORT, help=f"0 takes any that is free.  [default: {PORT}]"),
+    click.option("--host", help=f"The address to listen on. Any but loopback needs a token.  [default: {LOOPBACK}]"),
+    click.option("--port", type=ANY_PORT, help=f"The HTTP port, or 0 for any free one.  [default: {PORT}]"),
     options.token,
     click.option("--tls-cert", type=options.FILE, help="A PEM certificate, to serve HTTPS."),
-    click.option("--tls-key", type=options.FILE, help="Its key, unless that is in the same file."),
+    click.option("--tls-key", type=options.FILE, help="The private key, unless it is in the certificate's file."),
     click.option(
         "--igtl", type=ANY_PORT, is_flag=False, flag_value=SLICER_PORT, metavar="[PORT]", help="Serve 3D Slicer."
     ),

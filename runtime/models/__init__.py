@@ -1,1 +1,1 @@
-"""Everything that is particular to one model, and the registry that names the models."""
+"""All model-specific runtime code, and the registry of models."""

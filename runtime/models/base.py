@@ -1,4 +1,4 @@
-"""What shared code needs to know of a model, apart from how its engine turns a frame into a result."""
+"""The interface through which shared code uses a model, apart from the engine that turns frames into results."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -32,12 +32,12 @@ class ElementRow(NamedTuple):
 
 
 class Model(ABC, Generic[AnyEngine]):
-    """One kind of model around one engine: how its frames are read, how its results are shown, and what it takes."""
+    """A wrapper around one engine that knows its model's input files, result formats, cine state and update checks."""
 
     manifest_type: ClassVar[type[Manifest]]
     engine_type: ClassVar[type[Engine]]
     own_formats: ClassVar[Mapping[str, Format]] = {}
-    frames_are_images: ClassVar[bool] = False  # They lie on a grid, which their results share.
+    frames_are_images: ClassVar[bool] = False  # whether a frame and its result lie on the same pixel grid
 
     def __init__(self, engine: AnyEngine) -> None:
         self.engine = engine
@@ -46,11 +46,11 @@ class Model(ABC, Generic[AnyEngine]):
     def open_frames(
         self, path: Path, key: str | None = None, axes: str | None = None
     ) -> AbstractContextManager[Frames]:
-        """Open a file's frames. `key` names the array and `axes` their order, where the file leaves them in doubt."""
+        """Open a file's frames. If the file is ambiguous, `key` names the array and `axes` gives its axis order."""
 
     @abstractmethod
     def is_stack(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
-        """Say whether such an array has one more leading axis than a frame, and so holds many."""
+        """Return whether an array of this shape and type is a stack of frames, with one extra leading axis."""
 
     def typical_frame(self) -> NDArray[Any]:
         """Return a synthetic frame of the size that the model was made for."""
@@ -62,7 +62,7 @@ class Model(ABC, Generic[AnyEngine]):
         return {**SHARED, **cls.own_formats}
 
     def require_formats(self, formats: Mapping[str, Format]) -> None:
-        """Raise FrameError if one of the formats holds something that this engine does not give."""
+        """Raise FrameError if a format needs the uncertainty and this engine does not output it."""
         manifest = self.engine.manifest
         given = {output.role for name, output in manifest.outputs.items() if name in manifest.self_test}
         for name, kind in formats.items():
@@ -75,7 +75,7 @@ class Model(ABC, Generic[AnyEngine]):
 
     @property
     def run_settings(self) -> dict[str, Any]:
-        """Everything but the weights that shapes the results, for `run.json`."""
+        """Everything that affects the results, apart from the weights. It is written to `run.json`."""
         return self.engine.settings
 
     @property

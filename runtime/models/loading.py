@@ -1,4 +1,4 @@
-"""From a model file to its engine."""
+"""Loading a model file into a back end and an engine."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -17,19 +17,19 @@ if TYPE_CHECKING:
 DEVICES = "auto", "cpu", "cuda"
 
 
-def _plan(path: Path, options: BackendOptions) -> Backend:
+def _open_plan(path: Path, options: BackendOptions) -> Backend:
     from usct_edge.runtime.backends.tensorrt import open_plan
 
     return open_plan(path, options)
 
 
-def _onnx(path: Path, options: BackendOptions) -> Backend:
+def _open_onnx(path: Path, options: BackendOptions) -> Backend:
     from usct_edge.runtime.backends.onnx import open_onnx
 
     return open_onnx(path, options)
 
 
-BACKENDS: dict[str, Opener] = {".plan": _plan, ".onnx": _onnx}  # by a file's ending
+BACKENDS: dict[str, Opener] = {".plan": _open_plan, ".onnx": _open_onnx}  # by file extension
 
 
 def load(
@@ -58,21 +58,22 @@ def load(
 
 def engine_on(backend: Backend, **settings: Any) -> Engine:
     """Return the engine of the back end's model. Settings that are None keep their defaults."""
-    kind = model_type(backend.manifest.kind).engine_type
+    engine_type = model_type(backend.manifest.kind).engine_type
     given = {name: value for name, value in settings.items() if value is not None}
-    if foreign := given.keys() - kind.setting_names:
+    if unknown := given.keys() - engine_type.setting_names:
         backend.close()
-        raise UsctError(f"{min(foreign)} is not a setting of this kind of model. Leave it out.")
-    return kind(backend, **given)
+        raise UsctError(f"{min(unknown)} is not a setting of this kind of model. Leave it out.")
+    return engine_type(backend, **given)
 
 
 def open_backend(
     model: str | PathLike[str], device: str = "auto", binding: str = "auto", others: Mapping[str, Opener] | None = None
 ) -> Backend:
-    """Open a model file on the back end that its ending names. `others` are more back ends, for this call only."""
+    """Open a model file on the back end for its extension. `others` adds back ends for this call only."""
     if device not in DEVICES:
         raise UsctError(f"There is no device named {device!r}. Choose one of: {', '.join(DEVICES)}.")
-    path, openers = model_path(model, ".onnx"), {**BACKENDS, **(others or {})}
+    path = model_path(model, ".onnx")
+    openers = {**BACKENDS, **(others or {})}
     if path.suffix.lower() not in openers:
         raise UsctError(
             f"{path} is not an engine. Pass a {' or '.join(openers)} file, or a bundled model's name "

@@ -37,5 +37,5 @@ def manifest_type(kind: str) -> type[Manifest]:
 
 
 def model_of(engine: Engine) -> Model[Any]:
-    """Return the model around an engine."""
+    """Return the `Model` that wraps an engine."""
     return model_type(engine.manifest.kind)(engine)

@@ -1,1 +1,1 @@
-"""The bundled models on the bundled scans: as pictures, or live."""
+"""The demos, which run the bundled models on the bundled scans, to draw pictures or as live services."""

@@ -1,4 +1,4 @@
-"""Two services on replayed scans: one whose elements fail as it runs, and one that a trainer improves."""
+"""The live demo: a MUX-USCT service whose elements fail as it runs, and an A2A service that a trainer improves."""
 
 import subprocess
 import sys
@@ -27,17 +27,21 @@ from usct_edge.runtime.stream.labels import Labels
 from usct_edge.runtime.stream.output_folder import clear
 from usct_edge.runtime.stream.shutdown import Shutdown
 
-RATE_HZ, STAGE_S = 8, 5
-ADDED_NOISE = 1.0  # against the scan's own root mean square
+RATE_HZ = 8
+STAGE_S = 5
+ADDED_NOISE = 1.0  # the noise's RMS, relative to the scan's
 
 
 def show(output: Path, device: str, overwrite: bool) -> None:
     """Serve both models on loopback until a signal stops them. Their logs go under `output`."""
     with ExitStack() as opened:
         shutdown = opened.enter_context(Shutdown())
-        store = Path(opened.enter_context(tempfile.TemporaryDirectory()))  # Every showing then starts unadapted.
+        store = Path(opened.enter_context(tempfile.TemporaryDirectory()))  # Each demo starts with no updates.
         urls = {}
-        for name, frames, probe in (("mux", _failing(), "demo pair"), ("a2a", _noisy(), "demo P4-2")):
+        for name, frames, probe in (
+            ("mux", _frames_with_failing_elements(), "demo pair"),
+            ("a2a", _frames_with_noise(), "demo P4-2"),
+        ):
             roster = Roster(model_of(opened.enter_context(load(name, device))), store, probe)
             access = Access.open(LOOPBACK, 0)
             clear(output / name, overwrite)
@@ -46,7 +50,7 @@ def show(output: Path, device: str, overwrite: bool) -> None:
             replayed = sources.as_live(sources.paced(sources.timed(frames, RATE_HZ), shutdown.stopping))
             pipeline.feed(map(run.labels.label, replayed))
             urls[name] = access.url
-        click.echo(f"Maps: {urls['mux']}  Every {STAGE_S} s more elements fail, and then all are mended.")
+        click.echo(f"Maps: {urls['mux']}  Every {STAGE_S} s more elements fail, and then all are restored.")
         click.echo(f"Denoiser: {urls['a2a']}  It has white noise added. Press Ctrl-C to stop.")
         if find_spec("torch") is None:
             click.echo(f"To see the denoiser improve, it needs a trainer. Run: {install_command('train')}")
@@ -56,7 +60,7 @@ def show(output: Path, device: str, overwrite: bool) -> None:
         shutdown.wait()
 
 
-def _failing() -> Iterator[Frame]:
+def _frames_with_failing_elements() -> Iterator[Frame]:
     with np.load(SAMPLE) as sample:
         stages = [sample["waveforms"]]
     for channels, receivers in (([3, 13], slice(None)), (slice(10, 30), slice(60, 68)), ([6, 7, 16, 17], slice(None))):
@@ -65,9 +69,11 @@ def _failing() -> Iterator[Frame]:
     return (Frame(SAMPLE.name, n, stages[n // (RATE_HZ * STAGE_S) % len(stages)]) for n in count())
 
 
-def _noisy() -> Iterator[Frame]:
+def _frames_with_noise() -> Iterator[Frame]:
     with open_iq(IQ_SAMPLE) as frames:
-        frame, grid, rng = frames[0], frames.grid, np.random.default_rng(0)
+        frame = frames[0]
+        grid = frames.grid
+        rng = np.random.default_rng(0)
     for n in count():
         noise = rng.standard_normal((*frame.shape, 2), np.float32).view(np.complex64)[..., 0]
         yield Frame(IQ_SAMPLE.name, n, frame + noise * (ADDED_NOISE * frame.std() / 2**0.5), grid)

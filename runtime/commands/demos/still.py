@@ -1,4 +1,4 @@
-"""Each model's results beside the truth."""
+"""The still demo: pictures of each model's results beside the ground truth."""
 
 from pathlib import Path
 
@@ -29,16 +29,17 @@ from usct_edge.runtime.writers.log import LOG
 
 
 def show(output: Path, device: str, overwrite: bool) -> None:
+    """Run both bundled models, write their results and pictures under `output`, and print their errors."""
     pictures = output / "demo.png", output / "denoised.png"
     refuse_existing(*pictures, overwrite=overwrite)
     for folder in (output, output / "a2a"):
         clear(folder, overwrite)
-    _maps(output, pictures[0], device)
-    backend = _denoise(output / "a2a", pictures[1], device)
+    _show_maps(output, pictures[0], device)
+    backend = _show_denoising(output / "a2a", pictures[1], device)
     click.echo(f"Ran with {backend}. The pictures are {pictures[0]} and {pictures[1]}")
 
 
-def _served(engine: Engine, output: Path, *frames: Frame) -> list[Served]:
+def _run_frames(engine: Engine, output: Path, *frames: Frame) -> list[Served]:
     """Run the frames as `run` would, with their files and their log."""
     model = model_of(engine)
     with Run(Roster(model), output, chosen_formats("npy,png", model.formats())).started(Shutdown()) as (pipeline, _):
@@ -49,18 +50,20 @@ def _served(engine: Engine, output: Path, *frames: Frame) -> list[Served]:
     return served
 
 
-def _maps(output: Path, picture: Path, device: str) -> None:
+def _show_maps(output: Path, picture: Path, device: str) -> None:
     with np.load(SAMPLE) as sample:
-        frame, truth = sample["waveforms"], sample["sos"].astype(np.float32)
+        frame = sample["waveforms"]
+        truth = sample["sos"].astype(np.float32)
     damaged = frame.copy()
     damaged[[1, 4, 7, 11, 14, 17]] = 0  # three of the body probe's transmitters
     damaged[10:30, :, 60:68] = 0  # eight of the rectal probe's receivers
     with MuxEngine(open_backend("mux", device)) as engine:
-        outcomes = _served(engine, output, Frame(SAMPLE.name, 0, frame), Frame(SAMPLE.name, 1, damaged))
+        outcomes = _run_frames(engine, output, Frame(SAMPLE.name, 0, frame), Frame(SAMPLE.name, 1, damaged))
 
     maps = {"True map\n(simulated)": map_image(truth, None, engine.geometry)}
     for name, served in zip(("Healthy probe", "Damaged probe"), outcomes, strict=True):
-        sos, health = served.result.array, served.result.health
+        sos = served.result.array
+        health = served.result.health
         assert isinstance(health, Health)
         error = abs(sos - truth)[truth < SOFT_TISSUE_BELOW_M_S].mean()
         maps[f"{name}\nerror {error:.1f} m/s"] = served.image
@@ -68,23 +71,24 @@ def _maps(output: Path, picture: Path, device: str) -> None:
             f"{name}: soft-tissue error {error:.1f} m/s in {served.result.latency_ms:.0f} ms; {health.verdict}, "
             f"failed transmitters {health.failed_transmitters}, failed receivers {health.failed_receivers}"
         )
-    with atomic_path(picture) as partial:
-        map_figures.side_by_side([maps], engine.geometry).savefig(partial, dpi=110)
+    with atomic_path(picture) as temporary:
+        map_figures.side_by_side([maps], engine.geometry).savefig(temporary, dpi=110)
 
 
-def _denoise(output: Path, picture: Path, device: str) -> str:
+def _show_denoising(output: Path, picture: Path, device: str) -> str:
+    """Denoise the bundled IQ scan and draw the comparison. Return the back end's name."""
     with np.load(IQ_SAMPLE) as sample:
         truth = sample["clean_compound"] @ [1, 1j]
     with load("a2a", device) as engine, open_iq(IQ_SAMPLE) as frames:
-        (served,) = _served(engine, output, Frame(IQ_SAMPLE.name, 0, frames[0], frames.grid))
+        (served,) = _run_frames(engine, output, Frame(IQ_SAMPLE.name, 0, frames[0], frames.grid))
         images = {"Plain compound": frames[0].mean(0), "Denoised": served.result.array.mean(0)}
     errors = [20 * np.log10(np.linalg.norm(image - truth) / np.linalg.norm(truth)) for image in images.values()]
     click.echo(f"Denoiser: error from {errors[0]:.1f} dB to {errors[1]:.1f} dB in {served.result.latency_ms:.0f} ms")
     images = {
         f"{name}\nerror {error:.1f} dB": image for (name, image), error in zip(images.items(), errors, strict=True)
     }
-    with atomic_path(picture) as partial:
+    with atomic_path(picture) as temporary:
         iq_figures.side_by_side([{"Noise-free\n(simulated)": truth} | images], [served.frame.grid], 2.6).savefig(
-            partial, dpi=110
+            temporary, dpi=110
         )
     return engine.backend.name

@@ -1,1 +1,1 @@
-"""A2A on a cart: sub-aperture IQ in, denoised IQ and B-mode out."""
+"""The A2A runtime, which turns sub-aperture IQ into denoised IQ and a B-mode image."""

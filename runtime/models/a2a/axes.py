@@ -1,4 +1,4 @@
-"""Which axis of a user's array is which. Where two readings fit, neither is guessed."""
+"""Identifying the axes of a user's IQ array. If more than one layout fits, the user must choose."""
 
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.models.a2a.limits import FEWEST_APERTURES, MOST_APERTURES
@@ -20,8 +20,11 @@ COMPOUNDED = (
 )
 
 
-def stated(text: str, shape: tuple[int, ...], paired: bool, label: str) -> Axes:
-    """`paired` is whether I and Q lie along an axis of their own."""
+def parse_axes(text: str, shape: tuple[int, ...], paired: bool, label: str) -> Axes:
+    """Parse the text of --axes, check it against the array's shape, and return the axis names.
+
+    `paired` says whether I and Q lie along their own axis. `label` names the array in error messages.
+    """
     axes = tuple(name.strip().lower() for name in text.split(","))
     named = [name for name in axes if name != UNUSED]
     if not {APERTURE, Z, X} <= set(named) <= set(NAMES) or len(set(named)) < len(named) or len(axes) != len(shape):
@@ -38,7 +41,11 @@ def stated(text: str, shape: tuple[int, ...], paired: bool, label: str) -> Axes:
     return axes
 
 
-def inferred(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
+def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
+    """Return the axis names of the only usual layout that fits the shape. Raise UsctError if none or several fit.
+
+    `paired` says whether I and Q lie along their own axis, which must be the last. `label` names the array in errors.
+    """
     if paired and shape[-1:] != (2,):
         raise UsctError(
             f"{label} is real, of shape {shape}. An envelope, a B-mode image or RF will not do: A2A needs IQ, with its "
@@ -46,13 +53,15 @@ def inferred(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
             f"--axes, such as {APERTURE},{PART},{Z},{X}."
         )
     sizes = shape[:-1] if paired else shape
-    readings = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
-    crowded = [r[APERTURE] for r in readings if MOST_APERTURES < r[APERTURE] < min(r[Z], r[X])]
-    readings = [reading for reading in readings if reading[APERTURE] <= MOST_APERTURES and reading.get(UNUSED, 1) == 1]
+    layouts = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
+    too_many_apertures = [
+        layout[APERTURE] for layout in layouts if MOST_APERTURES < layout[APERTURE] < min(layout[Z], layout[X])
+    ]
+    layouts = [layout for layout in layouts if layout[APERTURE] <= MOST_APERTURES and layout.get(UNUSED, 1) == 1]
     # (H, W, N, 1) is one frame, as MATLAB keeps frames last.
-    readings = [r for r in readings if tuple(r) != (Z, X, FRAME, APERTURE) or r[APERTURE] > 1]
-    readings = [r for r in readings if min(r[Z], r[X]) > MOST_APERTURES] or readings
-    choices = [(*reading, PART) if paired else tuple(reading) for reading in readings]
+    layouts = [layout for layout in layouts if tuple(layout) != (Z, X, FRAME, APERTURE) or layout[APERTURE] > 1]
+    layouts = [layout for layout in layouts if min(layout[Z], layout[X]) > MOST_APERTURES] or layouts
+    choices = [(*layout, PART) if paired else tuple(layout) for layout in layouts]
     if len(sizes) < 3:
         raise UsctError(f"{label} is one image, of shape {shape}, so it is already compounded. {COMPOUNDED}.")
     if not choices:
@@ -63,12 +72,14 @@ def inferred(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
         )
     if len(choices) > 1:
         options = " or ".join(
-            f"--axes {','.join(axes)} ({r.get(FRAME, 1)} frames of {r[APERTURE]} sub-apertures, {r[Z]} x {r[X]})"
-            for axes, r in zip(choices, readings, strict=True)
+            f"--axes {','.join(axes)} ({layout.get(FRAME, 1)} frames of "
+            f"{layout[APERTURE]} sub-apertures, {layout[Z]} x {layout[X]})"
+            for axes, layout in zip(choices, layouts, strict=True)
         )
         remedy = (
-            f"If its {crowded[0]} are transmits, sum neighbours into at most {MOST_APERTURES} groups. Else pass"
-            if crowded
+            f"If its {too_many_apertures[0]} are transmits, sum neighbours into at most "
+            f"{MOST_APERTURES} groups. Else pass"
+            if too_many_apertures
             else "Pass"
         )
         raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. {remedy} {options}.")

@@ -1,4 +1,4 @@
-"""Whether a frame is sub-aperture IQ at all, and which of its sub-apertures are silent."""
+"""Checks that a frame is sub-aperture IQ, and detection of its dead sub-apertures."""
 
 import math
 from dataclasses import dataclass
@@ -14,30 +14,35 @@ from usct_edge.runtime.models.a2a.axes import COMPOUNDED
 from usct_edge.runtime.models.a2a.limits import FEWEST_APERTURES, MOST_APERTURES, MOST_SAMPLES
 
 SAMPLE_AXES = "aperture, row, column, part"
-GLANCE_ROWS = 8
-DEAD_DB = -30.0  # against the strongest sub-aperture
-FEWEST_JUDGED = 32  # pixels, under which chance alone could make a frame look wrong
+QUICK_CHECK_ROWS = 8
+DEAD_DB = -30.0  # power relative to the strongest sub-aperture
+MIN_NONZERO_PIXELS = 32  # With fewer, a valid frame could fail the checks by chance.
 
 
 @dataclass(frozen=True)
 class Health:
+    """The probe's health in one frame: the indices of its dead sub-apertures, and the total number of sub-apertures."""
+
     dead_apertures: list[int]
     apertures: int
 
     @property
     def verdict(self) -> str:
+        """The verdict: degraded if a sub-aperture is dead, or else ok."""
         return "degraded" if self.dead_apertures else "ok"
 
     @property
     def action(self) -> str | None:
+        """What the operator should do, or None if no sub-aperture is dead."""
         return "check the connector, and that every transmit fires" if self.dead_apertures else None
 
     def as_json(self) -> dict[str, Any]:
+        """Return the `health` entry of the frame's log line."""
         return {"verdict": self.verdict, "action": self.action, "dead_apertures": self.dead_apertures}
 
 
 def shape_fault(shape: tuple[int, ...]) -> Fault | None:
-    """Return why frames of (N, H, W) cannot be taken, or None if they can. The problem lacks its subject."""
+    """Return the fault of a frame shape (N, H, W), or None if it is valid. The caller adds the message's subject."""
     if 0 in shape:
         return Fault(Code.WRONG_SHAPE, "is empty.", "Save it again.")
     if shape[0] < FEWEST_APERTURES:
@@ -52,7 +57,7 @@ def shape_fault(shape: tuple[int, ...]) -> Fault | None:
 
 
 def as_pairs(frame: ArrayLike) -> NDArray[Any]:
-    """Return a complex (N, H, W) or real (N, H, W, 2) frame in the second form. A contiguous one is not copied."""
+    """Return a complex (N, H, W) or real (N, H, W, 2) frame as (N, H, W, 2). A contiguous frame is not copied."""
     frame = as_array(frame)
     if frame.dtype.kind == "c":
         frame = np.ascontiguousarray(frame)[..., None].view(frame.real.dtype)
@@ -74,26 +79,30 @@ def as_pairs(frame: ArrayLike) -> NDArray[Any]:
 
 
 def examine(frame: NDArray[Any]) -> Health:
-    """For finite (N, H, W, 2). A few rows clear a good frame; only what they cast doubt on is read whole."""
-    glance = frame[:, frame.shape[1] // (2 * GLANCE_ROWS) :: max(1, frame.shape[1] // GLANCE_ROWS)]
-    fault, dead = _findings(glance)
+    """Return the health of a finite (N, H, W, 2) frame. Raise FrameError if it is not sub-aperture IQ.
+
+    A few rows are checked first. The whole frame is read only if they show a fault or a dead sub-aperture.
+    """
+    some_rows = frame[:, frame.shape[1] // (2 * QUICK_CHECK_ROWS) :: max(1, frame.shape[1] // QUICK_CHECK_ROWS)]
+    fault, dead = _fault_and_dead_apertures(some_rows)
     if fault or dead:
-        fault, dead = _findings(frame)
+        fault, dead = _fault_and_dead_apertures(frame)
     if fault:
         raise FrameError(fault.code, f"The frame is not sub-aperture IQ: {fault.problem}", fault.remedy)
     return Health(dead, len(frame))
 
 
-def _findings(frame: NDArray[Any]) -> tuple[Fault | None, list[int]]:
+def _fault_and_dead_apertures(frame: NDArray[Any]) -> tuple[Fault | None, list[int]]:
     values = frame.reshape(len(frame), -1, 2).astype(np.result_type(frame, np.float32))
     if not (peak := abs(values).max()):
         return Fault(Code.SILENT, "it is all zeros."), []
     iq = (values / peak).astype(np.float32, copy=False).view(np.complex64)[..., 0]
-    between = iq @ iq.conj().T
-    power = between.diagonal().real
+    covariance = iq @ iq.conj().T
+    power = covariance.diagonal().real
     live = power > power.max() * 10 ** (DEAD_DB / 10)
-    dead, fault = np.flatnonzero(~live).tolist(), None
-    if np.count_nonzero(strongest := iq[power.argmax()]) < FEWEST_JUDGED:
+    dead = np.flatnonzero(~live).tolist()
+    fault = None
+    if np.count_nonzero(strongest := iq[power.argmax()]) < MIN_NONZERO_PIXELS:
         return None, dead
     parts = iq.real, iq.imag
     if any(part.min() >= 0 for part in parts) and all(np.ptp(part) for part in parts):
@@ -102,6 +111,6 @@ def _findings(frame: NDArray[Any]) -> tuple[Fault | None, list[int]]:
     elif abs(strongest @ strongest) > 0.999 * power.max():
         problem = "its phase never changes, as in an envelope, or where Q is zero or a copy of I."
         fault = Fault(Code.NOT_RAW, problem, "A2A needs both I and Q.")
-    elif live.sum() > 1 and (abs(between) ** 2 > (1 - 1e-5) * np.outer(power, power))[live][:, live].all():
+    elif live.sum() > 1 and (abs(covariance) ** 2 > (1 - 1e-5) * np.outer(power, power))[live][:, live].all():
         fault = Fault(Code.NOT_RAW, "its sub-apertures are copies of one image.", f"{COMPOUNDED}.")
     return fault, dead

@@ -1,4 +1,4 @@
-"""The sets of IQ in a file: plain arrays, Verasonics buffers and USTB's beamformed data, each with its pixel grid."""
+"""Finding the IQ in a file (plain arrays, Verasonics buffers or USTB beamformed data), each with its pixel grid."""
 
 import logging
 import math
@@ -21,21 +21,22 @@ UNITS = {"m": 1, "cm": 1e-2, "mm": 1e-3, "rad": 1, "deg": math.pi / 180}
 
 
 def recordings(path: Path, arrays: Arrays) -> list[IqArray]:
+    """Return every candidate IQ array among a file's arrays. Raise UsctError for a PICMUS file."""
     if any(name.startswith("US/US_DATASET") for name in arrays):
         raise UsctError(f"{path} is a PICMUS file, which holds compounds or channel data. {COMPOUNDED}.")
-    numbers = {name: array for name, array in arrays.items() if _is_numbers(array.dtype)}
-    found = [_described(recording, numbers) for recording in _joined(numbers)]
+    numbers = {name: array for name, array in arrays.items() if _is_numeric(array.dtype)}
+    found = [_with_format_details(recording, numbers) for recording in _join_i_and_q(numbers)]
     return [recording for recording in found if len(recording.shape) >= 2 or recording.pixels]
 
 
-def _is_numbers(dtype: np.dtype[Any]) -> bool:
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
     if names := dtype.names:
         return len(names) == 2 and any(PART_NAMES.get(name) in names for name in names)
     return dtype.kind in "fiuc"
 
 
-def _joined(arrays: Arrays) -> Iterator[IqArray]:
-    """Arrays whose names differ only as I does from Q, or real from imag, are one."""
+def _join_i_and_q(arrays: Arrays) -> Iterator[IqArray]:
+    """Yield each array as an IqArray. Two arrays whose names differ only by I/Q or real/imag form one IqArray."""
     quadrature = {}
     for name, array in arrays.items():
         for found in re.finditer(r"real|Real|re|Re|I|(?<![a-zA-Z])i|i(?![a-z])", name):
@@ -47,7 +48,7 @@ def _joined(arrays: Arrays) -> Iterator[IqArray]:
         yield IqArray(name, parts, lambda height, width: _named_grid(arrays, height, width))
 
 
-def _described(recording: IqArray, arrays: Arrays) -> IqArray:
+def _with_format_details(recording: IqArray, arrays: Arrays) -> IqArray:
     if recording.name.endswith("beamformed_data/values"):
         recording.refusal = f"is zea's beamformed_data, in which the transmits are already summed. {COMPOUNDED}"
     elif found := re.fullmatch(r"(.*?)(?:IData|IQData)\{(\d+)\}", recording.name):
@@ -62,7 +63,10 @@ def _described(recording: IqArray, arrays: Arrays) -> IqArray:
 
 
 def _named_grid(arrays: Arrays, height: int, width: int) -> Grid | None:
-    """Only names that state their unit are trusted. Each is a vector, or a mesh of the image's shape."""
+    """Return the grid from coordinate arrays whose names state their unit, such as z_mm, or None.
+
+    Each array is a vector, or a mesh of the image's shape.
+    """
     named = {re.split("[/.]", name)[-1]: array for name, array in arrays.items()}
 
     def axis(name: str, along: int, length: int) -> NDArray[Any] | None:

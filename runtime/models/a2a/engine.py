@@ -1,4 +1,4 @@
-"""The A2A engine: it checks a frame of sub-aperture IQ, and gives it back denoised, with its B-mode image."""
+"""The A2A engine, which checks a frame of sub-aperture IQ and returns it denoised, with its B-mode image."""
 
 import time
 from functools import cache
@@ -17,11 +17,11 @@ from usct_edge.runtime.models.a2a.manifest import A2AManifest
 from usct_edge.runtime.models.a2a.result import Result
 
 TEST_SHAPE = 4, 45, 59
-SINGLE_PRECISION = 1e-30, 1e36  # peaks whose frames keep their range in complex64
+SINGLE_PRECISION = 1e-30, 1e36  # A frame whose peak is within these limits keeps its dynamic range in complex64.
 
 
 class A2AEngine(Engine):
-    """It turns one frame of sub-aperture IQ into a `Result`, with the denoised IQ and its B-mode."""
+    """An engine that turns one IQ frame, complex (N, H, W) or real (N, H, W, 2), into a denoised `Result`."""
 
     manifest: A2AManifest
     sample_axes = checks.SAMPLE_AXES
@@ -35,7 +35,8 @@ class A2AEngine(Engine):
             raise UsctError(f"The dynamic range is {dynamic_range_db!r}. Choose from 1 to {WIDEST_RANGE_DB:g} dB.")
         if reference not in ("steady", "peak") and (isinstance(reference, str) or not 0 < reference < np.inf):
             raise UsctError(f"The reference is {reference!r}. Choose steady, peak, or the magnitude to show as 0 dB.")
-        self.dynamic_range_db, self.reference = float(dynamic_range_db), reference
+        self.dynamic_range_db = float(dynamic_range_db)
+        self.reference = reference
 
     @staticmethod
     def test_frame(manifest: A2AManifest) -> NDArray[np.float32]:
@@ -54,7 +55,8 @@ class A2AEngine(Engine):
     def __call__(self, frame: ArrayLike) -> Result:
         began = time.perf_counter()
         pairs, outputs, scale = self.within_range(self.prepared(frame))
-        health, iq = checks.examine(pairs), outputs["denoised"].view(np.complex64)[..., 0]
+        health = checks.examine(pairs)
+        iq = outputs["denoised"].view(np.complex64)[..., 0]
         if not np.isfinite(outputs["bmode_db"].sum()):
             raise FrameError(Code.ENGINE_FAILED, "The model gave NaN for this frame.", "Acquire it again.", health)
         if scale != 1:
@@ -71,7 +73,7 @@ class A2AEngine(Engine):
 
 @cache
 def _test_frame(apertures: int) -> NDArray[np.float32]:
-    """Speckle in a bright disc and a faint one, in noise, with a corner of zeros."""
+    """Return a noisy (N, H, W, 2) frame with one bright and one faint disc of speckle, and a corner of zeros."""
     height, width = TEST_SHAPE[1:]
     random = np.random.RandomState(0)  # NumPy promises that this generator's numbers never change.
     z, x = np.ogrid[:height, :width]

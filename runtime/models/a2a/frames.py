@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.core.errors import UsctError, reading
-from usct_edge.runtime.models.a2a import axes as named
+from usct_edge.runtime.models.a2a import axes as layouts
 from usct_edge.runtime.models.a2a.axes import APERTURE, FRAME, PART, UNUSED, X, Z
 from usct_edge.runtime.models.a2a.checks import shape_fault
 from usct_edge.runtime.models.a2a.discovery import CLEAN, recordings
@@ -20,47 +20,50 @@ from usct_edge.runtime.readers.arrays import describe, open_arrays
 
 
 class IqFrames:
-    """Each frame is complex, (N, H, W). `grid` is None where the file gives none."""
+    """The frames of one IQ array, read on demand as complex (N, H, W). `grid` is None if the file has no grid."""
 
     def __init__(self, path: Path, recording: IqArray, axes: str | None) -> None:
-        self.path, self.recording = path, recording
-        label, paired = f"{recording.name} in {path}" if recording.name else str(path), not recording.is_complex
+        self.path = path
+        self.recording = recording
+        label = f"{recording.name} in {path}" if recording.name else str(path)
+        paired = not recording.is_complex
         if recording.refusal and (axes is None or recording.axes is None or recording.pixels):
             raise UsctError(f"{label} {recording.refusal}.")
         if axes is not None and not recording.pixels:
-            self.axes = named.stated(axes, recording.shape, paired, label)
+            self.axes = layouts.parse_axes(axes, recording.shape, paired, label)
         else:
-            self.axes = recording.axes or named.inferred(recording.shape, paired, label)
+            self.axes = recording.axes or layouts.infer_axes(recording.shape, paired, label)
         sizes = dict(zip(self.axes, recording.shape, strict=True))
         height, width = recording.pixels[:2] if recording.pixels else (sizes[Z], sizes[X])
-        self.count, self.shape = sizes.get(FRAME, 1), (sizes[APERTURE], height, width)
+        self.count = sizes.get(FRAME, 1)
+        self.shape = (sizes[APERTURE], height, width)
         if paired and PART not in self.axes:
             raise UsctError(f"{label} is real, with no Q beside it. Save both IData and QData.")
         if not self.count:
             raise UsctError(f"{label} holds no frames: its shape is {recording.shape}. Save it again.")
         if fault := shape_fault(self.shape):
             raise UsctError(f"{label}, of shape {recording.shape}, {fault.reason}")
-        with reading(path, "IQ with a pixel grid", "Mend the grid, or if x comes before z, say so with --axes."):
+        with reading(path, "IQ with a pixel grid", "Correct the grid, or if x comes before z, say so with --axes."):
             self.grid = recording.grid(height, width)
         self.order: Sequence[int] = range(self.count)
         if recording.newest is not None and (oldest := recording.newest + 1) < self.count:
-            has_wrapped = self._stored(oldest).any()
-            self.order = [*range(oldest, self.count)] * bool(has_wrapped) + [*range(oldest)]
+            has_wrapped = self._read_stored(oldest).any()
+            self.order = [*range(oldest, self.count), *range(oldest)] if has_wrapped else [*range(oldest)]
 
     def __len__(self) -> int:
         return len(self.order)
 
     def __getitem__(self, index: int) -> NDArray[Any]:
-        """In the order in which they were acquired."""
-        return self._stored(self.order[index])
+        """Return one frame. Indices follow the order of acquisition, even in a ring buffer."""
+        return self._read_stored(self.order[index])
 
-    def _stored(self, index: int) -> NDArray[Any]:
+    def _read_stored(self, index: int) -> NDArray[Any]:
         with reading(self.path, "IQ"):
             parts = self.recording.read(tuple({FRAME: index, UNUSED: 0}.get(name, slice(None)) for name in self.axes))
-        left = [name for name in self.axes if name not in (FRAME, UNUSED)]
-        order = [left.index(name) for name in (PART, APERTURE, PIXEL, Z, X) if name in left]
+        remaining_axes = [name for name in self.axes if name not in (FRAME, UNUSED)]
+        order = [remaining_axes.index(name) for name in (PART, APERTURE, PIXEL, Z, X) if name in remaining_axes]
         parts = [part.transpose(order) for part in parts]
-        if PART in left:
+        if PART in remaining_axes:
             parts = list(parts[0])
         if self.recording.pixels:
             parts = [part.reshape(self.shape, order=self.recording.pixels[2]) for part in parts]  # type: ignore[call-overload]
@@ -73,7 +76,10 @@ class IqFrames:
 
 @contextmanager
 def open_iq(path: str | PathLike[str], key: str | None = None, axes: str | None = None) -> Iterator[IqFrames]:
-    """`key` names the array where a file has several, and `axes` gives its order, such as "z,x,aperture,frame"."""
+    """Open the IQ frames in a file.
+
+    `key` names the array if the file has several. `axes` gives its axis order, such as "z,x,aperture,frame".
+    """
     path = Path(path)
     with ExitStack() as opened:
         with reading(path, "IQ"):
@@ -94,11 +100,20 @@ def open_iq(path: str | PathLike[str], key: str | None = None, axes: str | None 
 
 
 def _likeliest(found: list[IqArray]) -> list[IqArray]:
-    """All that could be sub-aperture IQ. Failing that, the one that was probably meant, whose fault is then given."""
+    """Return all the arrays that could be sub-aperture IQ.
+
+    If there are none, return the one that the user most probably meant, so that its fault can be reported.
+    """
     found = [recording for recording in found if recording.name.split("/")[-1] != CLEAN]
     possible = [
-        r
-        for r in found
-        if not r.refusal and (r.pixels or (len(r.shape) > 2 if r.is_complex else len(r.shape) > 3 and 2 in r.shape))
+        recording
+        for recording in found
+        if not recording.refusal
+        and (
+            recording.pixels
+            or (len(recording.shape) > 2 if recording.is_complex else len(recording.shape) > 3 and 2 in recording.shape)
+        )
     ]
-    return possible or [max(found, key=lambda r: (bool(r.refusal), r.is_complex, math.prod(r.shape)))]
+    return possible or [
+        max(found, key=lambda recording: (bool(recording.refusal), recording.is_complex, math.prod(recording.shape)))
+    ]

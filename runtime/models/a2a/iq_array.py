@@ -1,4 +1,4 @@
-"""One set of IQ in a file, with what the file says of it."""
+"""The description of one IQ array in a file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,30 +12,34 @@ from usct_edge.runtime.models.a2a.axes import Axes
 from usct_edge.runtime.readers.array_like import Array
 
 Arrays = Mapping[str, Array]
-PIXEL = "pixel"  # z and x as one axis
+PIXEL = "pixel"  # the name of an axis that holds z and x flattened together
 PART_NAMES = {"I": "Q", "i": "q", "real": "imag", "Real": "Imag", "re": "im", "Re": "Im", "r": "i"}
 
 
 @dataclass
 class IqArray:
+    """One IQ array in a file, with the layout and grid that the file's format gives for it."""
+
     name: str
-    parts: list[Array]  # one array, or I and Q apart
-    grid: Callable[[int, int], Grid | None]  # from H and W
-    axes: Axes | None = None  # where the format settles them
-    pixels: tuple[int, int, str] | None = None  # H, W and NumPy's order, to unfold a PIXEL axis by
-    refusal: str | None = None  # why it is of no use to A2A
-    newest: int | None = None  # frame, if they lie in a ring buffer
+    parts: list[Array]  # one array, or separate I and Q arrays
+    grid: Callable[[int, int], Grid | None]  # takes H and W
+    axes: Axes | None = None  # set if the file's format defines the axes
+    pixels: tuple[int, int, str] | None = None  # H, W and the order ("C" or "F") for reshaping a PIXEL axis
+    refusal: str | None = None  # why A2A cannot use this array
+    newest: int | None = None  # the index of the newest frame, if the frames are in a ring buffer
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the stored array, or of each of I and Q."""
         return self.parts[0].shape
 
     @property
     def is_complex(self) -> bool:
+        """Whether the values are complex: a complex type, a record of I and Q, or two separate arrays."""
         return len(self.parts) == 2 or self.parts[0].dtype.kind == "c" or bool(self.parts[0].dtype.names)
 
     def read(self, index: Any) -> list[NDArray[Any]]:
-        """As one array, or as I and Q."""
+        """Read the values at `index`. Return a list of one array, or [I, Q] if they are separate arrays or fields."""
         values = [np.asarray(part[index]) for part in self.parts]
         if names := values[0].dtype.names:
             return [values[0][name] for name in sorted(names, key=lambda name: PART_NAMES.get(name) not in names)]

@@ -7,7 +7,7 @@ from usct_edge.runtime.core.outputs import POWER, Output, Role, in_decibels
 
 
 class A2AManifest(Manifest, tag="a2a", kw_only=True):
-    """The graph takes IQ as (N, H, W, 2), and gives the same denoised, with its (H, W) B-mode."""
+    """The manifest of an A2A model. Its graph takes (N, H, W, 2) IQ, and returns it denoised with an (H, W) B-mode."""
 
     input_name = "iq"
     outputs: ClassVar = {

@@ -1,4 +1,4 @@
-"""A2A as the rest of the runtime sees it."""
+"""The `Model` interface for A2A."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,8 +20,8 @@ from usct_edge.runtime.models.base import Cine, ElementRow, Model
 from usct_edge.runtime.writers.clip import StartClip
 from usct_edge.runtime.writers.formats import ClipFormat, FileFormat
 
-PATCH = 64  # pixels. On fewer, the network hides much of what a bad filter does to a whole frame.
-LEVEL_DB = -10.0, 6.0  # how far an update may move the brightest patch of a live frame
+PATCH = 64  # the side in pixels. On a smaller patch, the network hides much of a bad filter's effect on a whole frame.
+LEVEL_DB = -10.0, 6.0  # how far an update may change the level of a live frame's brightest patch
 
 
 def _comparison() -> StartClip:
@@ -37,6 +37,8 @@ def _dicom_cine() -> StartClip:
 
 
 class A2AModel(Model[A2AEngine]):
+    """A2A's IQ reader, result formats, cine brightness and update check."""
+
     manifest_type = A2AManifest
     engine_type = A2AEngine
     frames_are_images = True
@@ -86,20 +88,23 @@ class A2AModel(Model[A2AEngine]):
         return None
 
     def harm_of_update(self, updated: A2AEngine, recent: Served) -> str | None:
-        """Weights can be exactly what a trainer meant, and still make the image black or saturate it."""
-        active = recent.result.array
+        """Return why the update must not serve, if it fails on a recent frame's brightest patch or changes its level.
+
+        The change must be within `LEVEL_DB`. Weights can arrive intact and still make the image black or saturated.
+        """
+        active_iq = recent.result.array
         # Every eighth pixel is enough to find a bright part, at little cost to the frames being served meanwhile.
-        envelope = abs(active[:, ::8, ::8].sum(0))
+        envelope = abs(active_iq[:, ::8, ::8].sum(0))
         centre = 8 * np.array(np.unravel_index(envelope.argmax(), envelope.shape))
-        starts = np.minimum(centre - PATCH // 2, np.array(active.shape[1:]) - PATCH).clip(0)
+        starts = np.minimum(centre - PATCH // 2, np.array(active_iq.shape[1:]) - PATCH).clip(0)
         patch = (slice(None), *(slice(start, start + PATCH) for start in starts))
         try:
-            got = updated(recent.frame.samples[patch]).iq
+            updated_iq = updated(recent.frame.samples[patch]).iq
         except FrameError as error:
             return f"The update fails on a recent frame. {error}"
         with np.errstate(divide="ignore"):
             moved_db = 20 * np.log10(
-                np.linalg.norm(got.astype(complex)) / np.linalg.norm(active[patch].astype(complex))
+                np.linalg.norm(updated_iq.astype(complex)) / np.linalg.norm(active_iq[patch].astype(complex))
             )
         if LEVEL_DB[0] <= moved_db <= LEVEL_DB[1]:
             return None

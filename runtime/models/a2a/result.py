@@ -1,4 +1,4 @@
-"""A denoised frame, and how bright it is shown."""
+"""The result of denoising one frame, and the control of its displayed brightness."""
 
 import math
 from collections import deque
@@ -15,23 +15,25 @@ from usct_edge.runtime.core.image import SHADES, Image, Scale
 from usct_edge.runtime.models.a2a import checks
 
 GREYS = np.linspace((0, 0, 0), 255, SHADES).round().astype(np.uint8).tobytes()
-STEADY_FRAMES = 31
-DARKEST_PEAK_DB = -3.0  # so that a new scene with no bright point is not dark until the old one is forgotten
-MOST_LOOKED_AT = 16_384  # pixels, for a frame's mean
+STEADY_FRAMES = 31  # the length of the running median
+DARKEST_PEAK_DB = -3.0  # This keeps a new scene with no bright point from being dark while the history catches up.
+MEAN_SAMPLE_PIXELS = 16_384  # A frame's mean is estimated from about this many pixels at most.
 
 
 @dataclass(frozen=True)
 class Result:
+    """One denoised frame, with its B-mode image and the probe's health."""
+
     iq: NDArray[np.complex64]  # (N, H, W), in the input's scale
-    under_peak_db: NDArray[np.float32] = field(repr=False)  # (H, W): the compound's envelope, from -120 to 0
+    under_peak_db: NDArray[np.float32] = field(repr=False)  # (H, W): the compound's envelope, -120 to 0 dB
     dynamic_range_db: float
     health: checks.Health
     latency_ms: float
-    peak_db: float = 0.0  # where the brightest pixel is shown
+    peak_db: float = 0.0  # the B-mode level of the brightest pixel
 
     @cached_property
     def bmode(self) -> NDArray[np.float32]:
-        """(H, W), in dB over the `reference`, and no lower than -dynamic_range_db."""
+        """The (H, W) B-mode image in dB relative to `reference`, clipped below at -dynamic_range_db."""
         return np.maximum(self.under_peak_db + np.float32(self.peak_db), np.float32(-self.dynamic_range_db))
 
     @property
@@ -42,33 +44,37 @@ class Result:
 
     @property
     def array(self) -> NDArray[np.complex64]:
+        """The denoised IQ, complex (N, H, W)."""
         return self.iq
 
     def image(self, grid: Grid | None = None) -> Image:
+        """Return the denoised B-mode as an image to display, on the frame's grid."""
         window = -self.dynamic_range_db, 0
         return Image(self.bmode, grid, Scale("B-mode", "dB", *window, GREYS, window, 0.01, is_bmode=True), "Denoised")
 
     def unprocessed(self, samples: NDArray[Any], grid: Grid | None) -> Image:
+        """Return the B-mode of the input `samples` before denoising, on the same scale as this result."""
         envelope = np.hypot(*np.moveaxis(checks.as_pairs(samples).mean(0, np.float32), 2, 0))
         share = (envelope / self.reference).clip(10 ** (-self.dynamic_range_db / 20))
         return replace(self.image(grid), values=20 * np.log10(share), title="Raw")
 
     def against(self, reference: float) -> "Result":
+        """Return a copy in which the magnitude `reference`, in the input's scale, is shown as 0 dB."""
         return replace(self, peak_db=self.peak_db + 20 * math.log10(self.reference / reference))
 
 
 class SteadyBrightness:
-    """The state of one cine. It puts 0 dB as far above each frame's mean as recent peaks have usually been.
+    """The brightness control of one cine. It sets 0 dB at the frame's mean plus the median recent peak-to-mean ratio.
 
-    A glint then leaves the rest of the cine as bright as it was, and a change of overall gain still has no effect.
+    A brief bright reflection then does not darken the image, and a change of overall gain still has no effect.
     """
 
     def __init__(self) -> None:
-        self.headrooms_db: deque[float] = deque(maxlen=STEADY_FRAMES)  # each frame's peak over its mean
+        self.headrooms_db: deque[float] = deque(maxlen=STEADY_FRAMES)  # each frame's peak-to-mean ratio
 
     def __call__(self, result: Result) -> Result:
         """Take the next result of the cine, and return it with its brightness steadied."""
-        every = math.ceil(math.sqrt(result.under_peak_db.size / MOST_LOOKED_AT))
-        headroom_db = -20 * math.log10(np.exp(result.under_peak_db[::every, ::every] * (math.log(10) / 20)).mean())
+        stride = math.ceil(math.sqrt(result.under_peak_db.size / MEAN_SAMPLE_PIXELS))
+        headroom_db = -20 * math.log10(np.exp(result.under_peak_db[::stride, ::stride] * (math.log(10) / 20)).mean())
         self.headrooms_db.append(headroom_db)
         return replace(result, peak_db=max(headroom_db - median_low(self.headrooms_db), DARKEST_PEAK_DB))

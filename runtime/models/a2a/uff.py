@@ -1,4 +1,4 @@
-"""USTB's beamformed data."""
+"""Reading the layout and grid of beamformed data in USTB's UFF files."""
 
 import math
 from typing import Any
@@ -12,7 +12,10 @@ from usct_edge.runtime.models.a2a.iq_array import PIXEL, Arrays, IqArray
 
 
 def describe(recording: IqArray, arrays: Arrays, group: str) -> None:
-    """Axes are (pixel, channel, wave, frame), less any trailing ones of length 1, and in either order on disk."""
+    """Set the recording's name, axes and grid from its UFF group, or its `refusal` if A2A cannot use it.
+
+    The axes are (pixel, channel, wave, frame), or the reverse on disk. Trailing axes of length 1 may be missing.
+    """
 
     def read(name: str) -> NDArray[Any]:
         return np.ravel(arrays.get(f"{group}scan/{name}", np.empty(0))[...]).astype(float)
@@ -23,8 +26,8 @@ def describe(recording: IqArray, arrays: Arrays, group: str) -> None:
         return
     sector = bool(read("azimuth_axis").size)
     rows, columns = (read("depth_axis"), read("azimuth_axis")) if sector else (read("z_axis"), read("x_axis"))
-    ends = recording.shape[0], recording.shape[-1]
-    if len(rows) * len(columns) not in ends or len(recording.shape) > 4:
+    outer_sizes = recording.shape[0], recording.shape[-1]
+    if len(rows) * len(columns) not in outer_sizes or len(recording.shape) > 4:
         recording.refusal = "has no linear or sector scan of its own size. Save it with one, or as a plain array"
         return
     apex = None
@@ -33,15 +36,16 @@ def describe(recording: IqArray, arrays: Arrays, group: str) -> None:
         distance, azimuth = (float(read(f"{origin}/{name}").sum()) for name in ("distance", "azimuth"))
         apex = distance * math.sin(azimuth), distance * math.cos(azimuth)
     grid = Grid.of(rows, columns, apex)
-    # USTB runs depth fastest. pyuff-ustb's sectors do not, which the pixels' own positions show.
-    across = read("z").shape == (len(rows) * len(columns),) and np.allclose(
+    # USTB stores pixels with depth varying fastest, but pyuff-ustb's sector scans do not. The positions tell which.
+    is_row_major = read("z").shape == (len(rows) * len(columns),) and np.allclose(
         read("z"), grid.positions_m()[1].ravel(), 0, 1e-7
     )
-    logical = recording.shape if ends[0] == len(rows) * len(columns) else recording.shape[::-1]
-    _, channels, waves, *_ = (*logical, 1, 1, 1)
-    axes = (PIXEL, *((APERTURE, UNUSED) if waves == 1 else (UNUSED, APERTURE)), FRAME)[: len(logical)]
-    recording.axes = axes if ends[0] == len(rows) * len(columns) else axes[::-1]
-    recording.pixels, recording.grid = (len(rows), len(columns), "C" if across else "F"), lambda *_: grid
+    logical_shape = recording.shape if outer_sizes[0] == len(rows) * len(columns) else recording.shape[::-1]
+    _, channels, waves, *_ = (*logical_shape, 1, 1, 1)
+    axes = (PIXEL, *((APERTURE, UNUSED) if waves == 1 else (UNUSED, APERTURE)), FRAME)[: len(logical_shape)]
+    recording.axes = axes if outer_sizes[0] == len(rows) * len(columns) else axes[::-1]
+    recording.pixels = (len(rows), len(columns), "C" if is_row_major else "F")
+    recording.grid = lambda *_: grid
     recording.name = group.rstrip("/")
     if not recording.is_complex:
         recording.refusal = "is real: an envelope or RF. A2A needs IQ, with its phase"

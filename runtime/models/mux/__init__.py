@@ -1,1 +1,1 @@
-"""MUX-USCT on a cart: waveforms in, probe health, and maps out."""
+"""The MUX-USCT runtime, which turns waveforms into speed-of-sound maps and reports the probe's health."""

@@ -1,4 +1,4 @@
-"""The MUX-USCT engine: it checks a frame, runs the model, and judges whether to trust the map."""
+"""The MUX-USCT engine, which checks a frame, runs the model, and decides whether the map can be trusted."""
 
 import time
 from typing import Any
@@ -22,7 +22,7 @@ from usct_edge.runtime.models.mux.synthetic import synthetic_frame
 
 
 class MuxEngine(Engine):
-    """It turns one frame of waveforms into a `Result`, with a map in m/s and the health of every element."""
+    """An engine that turns one frame of waveforms into a `Result`, with a map in m/s and every element's health."""
 
     manifest: MuxManifest
     sample_axes = "path, source, time, receiver"
@@ -34,7 +34,8 @@ class MuxEngine(Engine):
         super().__init__(backend)
         if not isinstance(limits, Limits | None):
             raise UsctError(f"limits is a {type(limits).__name__}. Pass Limits, such as Limits(weak_db=-4).")
-        self.geometry, self.limits = self.manifest.geometry, limits or Limits()
+        self.geometry = self.manifest.geometry
+        self.limits = limits or Limits()
         self.colour_range_m_s = checked_colour_range(colour_range_m_s)
         self._check = FrameCheck(self.geometry)
 
@@ -52,8 +53,8 @@ class MuxEngine(Engine):
             raise FrameError(
                 health.code, f"The frame is unusable: {health.reason}.", f"Remedy: {health.action}.", health
             )
-        if health.verdict == "degraded" and self._let_in_failed(health):
-            outputs = self.outputs(self._silenced(frame, health))
+        if health.verdict == "degraded" and self._used_failed_elements(health):
+            outputs = self.outputs(self._zero_failed_elements(frame, health))
         maps = outputs["sos"], outputs.get(uncertainty.OUTPUT)
         if not all(values is None or np.isfinite(values).all() for values in maps):
             raise FrameError(Code.ENGINE_FAILED, "The model gave NaN for this frame.", "Acquire it again.", health)
@@ -63,7 +64,8 @@ class MuxEngine(Engine):
         )
 
     def prepared(self, frame: ArrayLike) -> NDArray[Any]:
-        frame, shapes = as_array(frame), frame_shapes(self.geometry)
+        frame = as_array(frame)
+        shapes = frame_shapes(self.geometry)
         if frame.dtype.kind not in "fiu":
             raise FrameError(
                 Code.WRONG_TYPE,
@@ -79,15 +81,19 @@ class MuxEngine(Engine):
             )
         return by_path(frame, self.geometry)
 
-    def _let_in_failed(self, health: Health) -> bool:
-        """The edge graph leaves out what fails the built-in limits. The rest takes a second pass."""
+    def _used_failed_elements(self, health: Health) -> bool:
+        """Return whether the graph used a failed element, so that the frame needs a second pass without it.
+
+        Only the edge graph masks elements itself, and only those that fail the built-in limits.
+        """
         return any(
             (
-                ~kind.live & (self.manifest.preset != "edge" or (kind.snr_db >= NOISY_DB) & (kind.level_db >= DEAD_DB))
+                ~elements.live
+                & (self.manifest.preset != "edge" or (elements.snr_db >= NOISY_DB) & (elements.level_db >= DEAD_DB))
             ).any()
-            for kind in (health.transmitters, health.receivers)
+            for elements in (health.transmitters, health.receivers)
         )
 
-    def _silenced(self, frame: NDArray[Any], health: Health) -> NDArray[Any]:
+    def _zero_failed_elements(self, frame: NDArray[Any], health: Health) -> NDArray[Any]:
         fires, listens = self.geometry.fires, self.geometry.listens
         return frame * (health.transmitters.live[fires, :, None, None] & health.receivers.live[listens, None, None])

@@ -1,4 +1,4 @@
-"""Matplotlib figures of maps and of what the model attended to."""
+"""Matplotlib figures of speed-of-sound maps and of the model's attention."""
 
 from typing import IO
 
@@ -16,7 +16,7 @@ from usct_edge.runtime.models.mux.result import Result
 
 
 def show_map(axes: Axes, image: Image, geometry: Geometry, title: str) -> AxesImage:
-    """Draw a map, hatched where it is a guess."""
+    """Draw a map on the axes, hatched where its uncertainty is high, and return the drawn image."""
     colours = np.frombuffer(image.scale.colours, np.uint8).reshape(-1, 3) / 255
     shades = ListedColormap(colours[:-1]).with_extremes(over=tuple(colours[-1]))
     axes.set_title(title, fontsize=10, parse_math=False)
@@ -30,22 +30,24 @@ def show_map(axes: Axes, image: Image, geometry: Geometry, title: str) -> AxesIm
 
 
 def side_by_side(rows: list[dict[str, Image]], geometry: Geometry) -> Figure:
-    """Each row is maps by their titles."""
+    """Return a figure with rows of maps. Each row is a dict from title to image."""
     height = 1.7 * min(3, geometry.rows / geometry.columns) + 0.7
     figure = Figure((1.9 * len(rows[0]) + 1.3, height * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), len(rows[0]), squeeze=False, sharex=True, sharey=True)
     with rc_context({"hatch.linewidth": 0.4}):
-        for line, maps in zip(grid, rows, strict=True):
+        for row_axes, maps in zip(grid, rows, strict=True):
             shown = [
-                show_map(axes, each, geometry, title) for axes, (title, each) in zip(line, maps.items(), strict=True)
+                show_map(axes, each, geometry, title)
+                for axes, (title, each) in zip(row_axes, maps.items(), strict=True)
             ]
-            line[0].set_ylabel("z (mm)")
+            row_axes[0].set_ylabel("z (mm)")
     figure.colorbar(shown[0], ax=grid, label="speed of sound (m/s)", extend="max", aspect=30 * len(rows))
     figure.supxlabel(max(image.guess_legend for image in rows[0].values()), fontsize=9)
     return figure
 
 
 def write_attention(stream: IO[bytes], served: Served) -> None:
+    """Write a PNG of one result: the attention over transmitters, the map, and each path's share of the map."""
     result = served.result
     assert isinstance(result, Result)
     geometry = result.geometry

@@ -1,4 +1,4 @@
-"""A map with its uncertainty and its grid, for NumPy and MATLAB."""
+"""Writers of a map, with its uncertainty and grid, as NumPy and MATLAB files."""
 
 from typing import IO, Any
 
@@ -12,10 +12,12 @@ from usct_edge.runtime.writers.array import save_mat
 
 
 def write_npz(stream: IO[bytes], served: Served) -> None:
+    """Write one result as an .npz file. `sos` and any `uncertainty_m_s` are (rows, columns), in m/s."""
     np.savez(stream, **_arrays(served))
 
 
 def write_mat(stream: IO[bytes], served: Served) -> None:
+    """Write one result as a .mat file, with the same arrays as `write_npz`."""
     save_mat(stream, _arrays(served))
 
 

@@ -15,18 +15,19 @@ from usct_edge.runtime.readers.arrays import describe, open_arrays
 
 
 def frame_shapes(geometry: Geometry) -> list[tuple[int, ...]]:
-    """The ways to lay out one frame: by channel, by path, and by element as OpenPros's HDF5 release does."""
+    """Return the accepted shapes of one frame: by channel, by path, and by element as in OpenPros's HDF5 release."""
     paths, sources, samples, receivers = geometry.frame_shape
     return [(paths * sources, samples, receivers), geometry.frame_shape, (2 * sources, samples, 2 * receivers, 1)]
 
 
 def expected(geometry: Geometry) -> str:
+    """Describe the usual frame shapes and their axes, for error messages."""
     by_channel, by_path, _ = frame_shapes(geometry)
     return f"{by_channel} as (channel, time, receiver) or {by_path} as (path, source, time, receiver)"
 
 
 def by_path(frame: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
-    """Any of the `frame_shapes` as (path, source, time, receiver)."""
+    """Convert a frame in any of the `frame_shapes` to (path, source, time, receiver)."""
     if frame.shape != frame_shapes(geometry)[2]:
         return frame.reshape(geometry.frame_shape)
     _, sources, samples, receivers = geometry.frame_shape
@@ -35,17 +36,19 @@ def by_path(frame: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
 
 
 def holding(arrays: Mapping[str, Array], shapes: list[tuple[int, ...]]) -> list[str]:
-    """The names of the arrays that are one item of such a shape, or a stack of them."""
+    """Return the names of the arrays that have one of the `shapes`, with or without an extra leading axis."""
     return [name for name, array in arrays.items() if array.shape in shapes or array.shape[1:] in shapes]
 
 
 class Stack:
-    """One item or many, indexed alike."""
+    """A sequence view of an array that holds either one item of an accepted shape, or a stack of such items."""
 
     grid = None
 
     def __init__(self, path: Path, array: Array, shapes: list[tuple[int, ...]]) -> None:
-        self.path, self.array, self.single = path, array, array.shape in shapes
+        self.path = path
+        self.array = array
+        self.single = array.shape in shapes
 
     def __len__(self) -> int:
         return 1 if self.single else self.array.shape[0]
@@ -59,7 +62,7 @@ class Stack:
 
 @contextmanager
 def open_frames(path: Path, geometry: Geometry, key: str | None = None) -> Iterator[Stack]:
-    """`key` names the array, where a file has several of the right shape."""
+    """Open the waveform frames in a file. `key` names the array if the file has several of the right shape."""
     with ExitStack() as opened:
         with reading(path, "waveforms"):
             arrays = opened.enter_context(open_arrays(path))

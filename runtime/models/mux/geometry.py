@@ -1,4 +1,4 @@
-"""The acquisition: two linear probes that face each other across the map. The defaults are OpenPros's."""
+"""The acquisition geometry: two linear probes that face each other across the map. The defaults are OpenPros's."""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +22,7 @@ Elements = (
 
 
 class AcousticPath(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """One probe firing and one listening, recorded from `start_us` after each shot."""
+    """A transmitting probe and a receiving probe. Recording starts `start_us` after each shot."""
 
     source: str
     receiver: str
@@ -30,7 +30,11 @@ class AcousticPath(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Geometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`sources` and `receivers` hold for both probes: a count spread over the map's width, or positions in mm."""
+    """The map's grid, the sampling, the pulse, and the layout of the two probes.
+
+    `sources` and `receivers` apply to both probes. Each is a count of elements spread evenly over the map's width, or
+    their positions in mm.
+    """
 
     rows: Size = 401
     columns: Size = 161
@@ -73,70 +77,77 @@ class Geometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def depth_mm(self) -> float:
+        """The distance between the map's first and last rows, which is also the distance between the probes."""
         return (self.rows - 1) * self.pixel_mm
 
     @property
     def width_mm(self) -> float:
+        """The distance between the map's first and last columns."""
         return (self.columns - 1) * self.pixel_mm
 
     @property
     def duration_us(self) -> float:
+        """The length of each recorded trace."""
         return self.samples / self.rate_mhz
 
     @property
     def wavelength_mm(self) -> float:
+        """The wavelength in soft tissue at the pulse's centre frequency."""
         return TISSUE_M_S * 1e-3 / self.pulse_mhz
 
     @property
     def source_x_mm(self) -> NDArray[np.float64]:
+        """The lateral position of each source on a probe, from the map's first column."""
         return self._positions(self.sources)
 
     @property
     def receiver_x_mm(self) -> NDArray[np.float64]:
+        """The lateral position of each receiver on a probe, from the map's first column."""
         return self._positions(self.receivers)
 
     @property
     def frame_shape(self) -> tuple[int, int, int, int]:
-        """(path, source, time, receiver)."""
+        """The shape of one frame, as (path, source, time, receiver)."""
         sources, receivers = (n if isinstance(n, int) else len(n) for n in (self.sources, self.receivers))
         return len(self.paths), sources, self.samples, receivers
 
     @property
     def path_probes(self) -> list[tuple[int, int]]:
-        """For each path, the numbers of the probe that fires and the probe that listens."""
+        """For each path, the indices of the transmitting probe and the receiving probe."""
         return [(self.probes.index(path.source), self.probes.index(path.receiver)) for path in self.paths]
 
     @property
     def fires(self) -> NDArray[np.int_]:
-        """The probe that transmits on each path."""
+        """For each path, the index of the transmitting probe."""
         return np.array(self.path_probes)[:, 0]
 
     @property
     def listens(self) -> NDArray[np.int_]:
+        """For each path, the index of the receiving probe."""
         return np.array(self.path_probes)[:, 1]
 
     @property
     def echo_paths(self) -> list[int]:
-        """For each probe, the path on which it hears itself."""
+        """For each probe, the index of its pulse-echo path, on which it both transmits and receives."""
         return [self.path_probes.index((probe, probe)) for probe in (0, 1)]
 
     @property
     def through_paths(self) -> list[int]:
-        """For each probe, the path on which the other probe hears it."""
+        """For each probe, the index of its transmission path, on which the other probe receives."""
         return [self.path_probes.index((probe, 1 - probe)) for probe in (0, 1)]
 
     @property
     def offset_mm(self) -> NDArray[np.float64]:
-        """(source, receiver): how far each receiver lies to the right of each source."""
+        """The lateral offset of each receiver to the right of each source, of shape (source, receiver)."""
         return self.receiver_x_mm - self.source_x_mm[:, None]
 
     @property
     def distance_mm(self) -> NDArray[np.float64]:
-        """(path, source, receiver): the length of each straight ray."""
+        """The length of each straight ray, of shape (path, source, receiver)."""
         return np.stack([np.hypot(self.offset_mm, self.depth_mm * (a != b)) for a, b in self.path_probes])
 
     def arrival_us(self, speed_m_s: float) -> NDArray[np.float64]:
-        """(path, source, receiver): when the pulse peaks in each record, after a straight ray at this speed."""
+        """Return the time of the pulse's peak in each trace, as (path, source, receiver), for straight rays."""
         start_us = np.array([path.start_us for path in self.paths])
         return self.distance_mm * 1e3 / speed_m_s + self.pulse_peak_us - start_us[:, None, None]
 
@@ -145,5 +156,5 @@ class Geometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read_geometry(path: Path | None) -> Geometry:
-    """Read a TOML file. Keys that it leaves out keep OpenPros's values, as does `None`."""
+    """Read a geometry from a TOML file. Missing keys keep OpenPros's values, and None gives all of those values."""
     return Geometry() if path is None else read_toml(path, Geometry, "a geometry", "docs/geometry.md lists the keys.")

@@ -1,4 +1,4 @@
-"""Whether a frame is what the geometry describes. One that is not would give a plausible, wrong map."""
+"""Checks that a frame matches the geometry. A frame that does not would give a plausible but wrong map."""
 
 from typing import Any
 
@@ -13,17 +13,19 @@ from usct_edge.runtime.models.mux.health import Diagnosis, Health
 from usct_edge.runtime.models.mux.polarity_check import PolarityCheck
 
 ACTION = "check the order of paths and elements, and each path's start time, against the model's geometry"
-COARSE_PERIODS = 3.5  # The graph times arrivals in blocks of about five periods.
+COARSE_PERIODS = 3.5  # The graph measures arrival times in blocks of about five periods.
 PULSE_PERIODS = 0.4
 RECIPROCITY_PERIODS = 0.75
-CROSSING_M_S = 1430, 1640  # the mean speed across a body, for the typical ray
-LEAST_SHARE = 0.5  # of a path's live traces; bone may divert the rest
-CLEAR_SHOT_DB = 15.0
-CLEAR_RECEIVER_DB = 28.0
+CROSSING_M_S = 1430, 1640  # the range of a typical ray's mean speed through the body
+LEAST_SHARE = 0.5  # This share of a path's live traces must arrive on time. Bone may divert the rest.
+CLEAR_SHOT_DB = 15.0  # the SNR that a shot needs for the reciprocity and polarity checks
+CLEAR_RECEIVER_DB = 28.0  # the SNR that a receiver needs for the polarity check
 LEAST_PAIRS = 8
 
 
 class FrameCheck:
+    """The checks of arrival times, raw data, reciprocity and polarity, precomputed for one geometry."""
+
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
         self.fires, self.listens = geometry.fires, geometry.listens
@@ -36,29 +38,31 @@ class FrameCheck:
         self.polarity = PolarityCheck(geometry)
         self.apart_mm = abs(geometry.offset_mm)
         self.pulse_us = geometry.arrival_us(FASTEST_M_S), geometry.arrival_us(SLOWEST_M_S)
-        self.twin = self.apart_mm.argmin(1)  # the receiver at each source's place
-        self.has_twin = self.apart_mm.min(1) < geometry.wavelength_mm / 2
+        self.nearest_receiver = self.apart_mm.argmin(1)  # for each source
+        self.is_colocated = self.apart_mm.min(1) < geometry.wavelength_mm / 2
 
     def diagnose(self, frame: NDArray[Any], outputs: Outputs, health: Health) -> Diagnosis | None:
-        """Takes the frame (path, source, time, receiver) and the graph's outputs for it."""
+        """Return the first fault found in a (path, source, time, receiver) frame and its graph outputs, or None."""
         firing = health.transmitters.live[self.fires]
         live = firing[..., None] & health.receivers.live[self.listens, None] & self.recorded
-        if reason := self._out_of_reach(outputs["arrival_us"], live):
+        if reason := self._impossible_arrivals(outputs["arrival_us"], live):
             return Diagnosis(Code.WRONG_GEOMETRY, reason, ACTION)
         probe, source = np.nonzero(live[self.echoes].any(2))
         path = np.array(self.echoes)[probe]
         receiver = np.where(live[path, source], self.apart_mm[source], np.inf).argmin(1)
-        beside = frame[path, source, :, receiver].astype(float)
+        nearest_traces = frame[path, source, :, receiver].astype(float)
         crossing_db = health.transmitters.live_mean(outputs["crossing_db"])
-        # One probe's own gain raises one direction as much as it lowers the other.
-        if processed := raw_checks.diagnose(beside, float(crossing_db.mean())):
+        # A probe's gain raises one direction's level as much as it lowers the other's, so it cancels in the mean.
+        if processed := raw_checks.diagnose(nearest_traces, float(crossing_db.mean())):
             return processed
         clear = live & (outputs["shot_snr_db"] > CLEAR_SHOT_DB)[..., None]
-        if reason := self._late_pulse(beside, (path, source, receiver)) or self._one_way(outputs["arrival_us"], clear):
+        if reason := self._mistimed_pulse(nearest_traces, (path, source, receiver)) or self._broken_reciprocity(
+            outputs["arrival_us"], clear
+        ):
             return Diagnosis(Code.WRONG_GEOMETRY, reason, ACTION)
         return self.polarity.diagnose(frame, clear & (health.receivers.snr_db > CLEAR_RECEIVER_DB)[self.listens, None])
 
-    def _out_of_reach(self, arrival_us: NDArray[np.float32], live: NDArray[np.bool_]) -> str | None:
+    def _impossible_arrivals(self, arrival_us: NDArray[np.float32], live: NDArray[np.bool_]) -> str | None:
         wrong = live & ((arrival_us < self.earliest_us) | (arrival_us > self.latest_us))
         for path in np.flatnonzero(wrong.sum((1, 2)) > (1 - LEAST_SHARE) * live.sum((1, 2))).tolist():
             found, early, late = (
@@ -70,30 +74,40 @@ class FrameCheck:
             )
         return None
 
-    def _late_pulse(self, beside: NDArray[np.float64], where: tuple[NDArray[np.intp], ...]) -> str | None:
-        """Beside a source, tissue has had no distance in which to delay the pulse."""
-        peak_us = abs(beside - beside.mean(1, keepdims=True)).argmax(1) / self.geometry.rate_mhz
+    def _mistimed_pulse(self, nearest_traces: NDArray[np.float64], where: tuple[NDArray[np.intp], ...]) -> str | None:
+        """Check the pulse's time next to each source, where the path is too short for tissue to delay it."""
+        peak_us = abs(nearest_traces - nearest_traces.mean(1, keepdims=True)).argmax(1) / self.geometry.rate_mhz
         late_us = peak_us - peak_us.clip(self.pulse_us[0][where], self.pulse_us[1][where])
         wrong = np.flatnonzero(abs(late_us) > PULSE_PERIODS / self.geometry.pulse_mhz)
         if not len(wrong):
             return None
-        numbers = (self.fires[where[0]] * len(self.twin) + where[1])[wrong].tolist()
-        whose = "every transmitter" if len(wrong) == len(beside) else f"transmitters {numbers}"
+        numbers = (self.fires[where[0]] * len(self.nearest_receiver) + where[1])[wrong].tolist()
+        whose = "every transmitter" if len(wrong) == len(nearest_traces) else f"transmitters {numbers}"
         when = "later" if late_us[wrong[0]] > 0 else "earlier"
         return f"beside {whose}, the pulse peaks {abs(late_us[wrong[0]]):.1f} us {when} than the geometry has it"
 
-    def _one_way(self, arrival_us: NDArray[np.float32], clear: NDArray[np.bool_]) -> str | None:
-        """Reciprocity: between two places, a wave takes as long in either direction."""
-        there, back = self.throughs
-        pairs = clear[there][:, self.twin] & clear[back][:, self.twin].T & self.has_twin & self.has_twin[:, None]
-        lead_us = self.geometry.paths[there].start_us - self.geometry.paths[back].start_us
-        apart_us = (arrival_us[there][:, self.twin] + lead_us - arrival_us[back][:, self.twin].T)[pairs]
-        # Records that start together are cut into the same blocks, whose coarseness then cancels.
+    def _broken_reciprocity(self, arrival_us: NDArray[np.float32], clear: NDArray[np.bool_]) -> str | None:
+        """Check that the travel time between two positions is the same in both directions."""
+        forward, backward = self.throughs
+        pairs = (
+            clear[forward][:, self.nearest_receiver]
+            & clear[backward][:, self.nearest_receiver].T
+            & self.is_colocated
+            & self.is_colocated[:, None]
+        )
+        lead_us = self.geometry.paths[forward].start_us - self.geometry.paths[backward].start_us
+        difference_us = (
+            arrival_us[forward][:, self.nearest_receiver] + lead_us - arrival_us[backward][:, self.nearest_receiver].T
+        )[pairs]
+        # Traces with the same start time are cut into the same blocks, so their timing errors cancel.
         allowed_us = self.slack_us if lead_us else RECIPROCITY_PERIODS / self.geometry.pulse_mhz
-        if len(apart_us) < LEAST_PAIRS or abs(apart_us.clip(-2 * self.slack_us, 2 * self.slack_us).mean()) < allowed_us:
+        if (
+            len(difference_us) < LEAST_PAIRS
+            or abs(difference_us.clip(-2 * self.slack_us, 2 * self.slack_us).mean()) < allowed_us
+        ):
             return None
-        names = f"{self._name(there)} and {self._name(back)}"
-        return f"between the same places, {names} differ by {abs(apart_us.mean()):.1f} us"
+        names = f"{self._name(forward)} and {self._name(backward)}"
+        return f"between the same places, {names} differ by {abs(difference_us.mean()):.1f} us"
 
     def _name(self, path: int) -> str:
         return f"path {path} ({self.geometry.paths[path].source} to {self.geometry.paths[path].receiver})"

@@ -1,4 +1,4 @@
-"""Probe health over a whole run: which faults persist, and which come and go."""
+"""Probe health over a whole run: which faults are persistent, and which are intermittent."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -18,10 +18,12 @@ from usct_edge.runtime.models.mux.limits import Limits
 from usct_edge.runtime.writers.log import LOG, SETTINGS, read_log
 
 KINDS = "transmitters", "receivers"
-PERSISTENT_SHARE = 0.8  # of the frames
+PERSISTENT_SHARE = 0.8  # A fault is persistent if it is present in at least this share of the frames.
 
 
 class RunSettings(Versioned):
+    """The fields of a MUX-USCT run's `run.json` that the health report needs."""
+
     model: str
     backend: str
     probe: str | None
@@ -31,29 +33,32 @@ class RunSettings(Versioned):
 
 @dataclass
 class History:
+    """The health of one probe, summarised over all its frames in a run."""
+
     settings: RunSettings
     verdicts: Counter[str]
     shares: dict[str, NDArray[np.float64]]  # by kind: (state, probe, element), the share of frames in each state
     longest_run: dict[str, int]  # of failed receivers in any one frame: its length, first element and frame
-    remedies: Counter[str]  # of the rejected frames that say nothing of single elements
-    reasons: dict[str, str]  # the latest, for each remedy
+    remedies: Counter[str]  # counts, by remedy, of the rejected frames that give no per-element health
+    reasons: dict[str, str]  # the latest reason for each remedy
     span: list[str]  # when the first and last live frames arrived
 
     def faults(self, kind: str) -> dict[str, list[int]]:
-        """Each element is listed once, under the worst that it shows."""
+        """Return the numbers of the faulty transmitters or receivers, by fault. Each is under its worst fault only."""
         failed = self.shares[kind][health.NOISY :].sum(0).ravel()
-        unwell = failed + self.shares[kind][health.WEAK].ravel()
-        persists = PERSISTENT_SHARE - 1e-9
+        weak_or_failed = failed + self.shares[kind][health.WEAK].ravel()
+        threshold = PERSISTENT_SHARE - 1e-9
         groups = {
-            "persistently failed": failed >= persists,
-            "intermittently failed": (failed > 0) & (failed < persists),
-            "persistently weak": (failed == 0) & (unwell >= persists),
-            "intermittently weak": (failed == 0) & (unwell > 0) & (unwell < persists),
+            "persistently failed": failed >= threshold,
+            "intermittently failed": (failed > 0) & (failed < threshold),
+            "persistently weak": (failed == 0) & (weak_or_failed >= threshold),
+            "intermittently weak": (failed == 0) & (weak_or_failed > 0) & (weak_or_failed < threshold),
         }
         return {name: np.flatnonzero(members).tolist() for name, members in groups.items()}
 
     @property
     def action(self) -> str:
+        """The most important action for the operator, or "none" if no action is needed."""
         if 2 * self.remedies.total() >= self.verdicts.total():
             return self.remedies.most_common(1)[0][0]
         found = {name for kind in KINDS for name, members in self.faults(kind).items() if members}
@@ -70,11 +75,13 @@ class History:
         return health.CHECK_NOISE if self.verdicts["degraded"] else "none"
 
     def as_json(self) -> dict[str, Any]:
+        """Return the summary as a dict for JSON."""
         facts: dict[str, Any] = {"probe": self.settings.probe, "frames": dict(self.verdicts), "action": self.action}
         facts |= {"other_rejections": dict(self.remedies), "span": self.span}
         return facts | {"longest_failed_run": self.longest_run} | {kind: self.faults(kind) for kind in KINDS}
 
     def lines(self) -> list[str]:
+        """Return the summary as lines of text."""
         length, first, frame = self.longest_run.values()
         run = f"{length} long, from receiver {first}, in frame {frame}" if length else "none"
         frames = f"Frames: {', '.join(f'{count} {verdict}' for verdict, count in self.verdicts.items())}"
@@ -98,22 +105,23 @@ class History:
         ]
 
     def _by_probe(self, kind: str, members: list[int]) -> str:
-        each = self.shares[kind].shape[2]
-        own = {
-            name: [n for n in members if n // each == probe] for probe, name in enumerate(self.settings.geometry.probes)
+        per_probe = self.shares[kind].shape[2]
+        by_probe = {
+            name: [n for n in members if n // per_probe == probe]
+            for probe, name in enumerate(self.settings.geometry.probes)
         }
-        return "; ".join(f"no. {_ranges(numbers)} of the {name} probe" for name, numbers in own.items() if numbers)
+        return "; ".join(f"no. {_ranges(numbers)} of the {name} probe" for name, numbers in by_probe.items() if numbers)
 
 
 class _Tally:
-    """It counts one probe's frames, as the lines of a log come."""
+    """The counts for one probe's frames, accumulated one log line at a time."""
 
     def __init__(self, geometry: Geometry) -> None:
         _, sources, _, receivers = geometry.frame_shape
         sizes = zip(KINDS, (sources, receivers), strict=True)
         self.counts = {kind: np.zeros((len(health.STATES), 2 * size)) for kind, size in sizes}
         self.verdicts = Counter({"ok": 0, "degraded": 0, "rejected": 0})
-        self.judged = 0  # frames whose elements could be told apart
+        self.judged = 0  # the number of frames with valid per-element health
         self.longest = {"length": 0, "first": 0, "frame": 0}
         self.remedies: Counter[str] = Counter()
         self.reasons: dict[str, str] = {}
@@ -126,7 +134,7 @@ class _Tally:
         if "arrived" in line:
             self.span = [self.span[0] if self.span else line["arrived"], line["arrived"]]
         self.verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
-        # Elements are judged against each other. Noise on all of them, or a silent probe, makes that meaningless.
+        # Elements are compared with each other, which is meaningless if all of them are noisy or a probe is silent.
         if line["status"] == "ok" or _fault_code(line) == Code.TOO_FEW_ELEMENTS:
             self._add_elements(found, line["frame"])
             return
@@ -170,12 +178,16 @@ def read_history(folder: Path, probe: str | None = None) -> History:
 
 
 def _fault_code(line: dict[str, Any]) -> str | None:
-    """Release 0.3.0 wrote no codes. The one that matters here is the only one that it gave this action for."""
+    """Return a log line's fault code.
+
+    Logs of release 0.3.0 have no codes. In a rejected frame there, the action TAKE_OUT always means too few elements.
+    """
     if "fault" not in line and (line["health"] or {}).get("action") == health.TAKE_OUT:
         return Code.TOO_FEW_ELEMENTS
     return line.get("fault")
 
 
 def _ranges(numbers: list[int]) -> str:
+    """Format sorted numbers as ranges, such as "1-3, 7"."""
     runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1)
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

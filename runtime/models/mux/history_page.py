@@ -10,10 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from usct_edge.runtime.models.mux.health import STATES
 from usct_edge.runtime.models.mux.history import KINDS, PERSISTENT_SHARE, History
 
-COLOURS = "#e6e6e6", "#f0c24b", "#d1622b", "#2b1a4a"  # darker is worse, so that a grey print reads too
+COLOURS = "#e6e6e6", "#f0c24b", "#d1622b", "#2b1a4a"  # Darker is worse, so the page is also readable in greyscale.
 
 
 def page(history: History) -> Figure:
+    """Return an A4 figure with the summary, and bar charts of each element's share of frames in each state."""
     settings = history.settings
     figure = Figure((8.27, 11.69))
     title = textwrap.shorten(f"Probe health: {_printable(settings.probe)}", 55) if settings.probe else "Probe health"
@@ -25,7 +26,8 @@ def page(history: History) -> Figure:
     grid = figure.subplots(4, gridspec_kw={"left": 0.1, "right": 0.94, "top": 0.63, "bottom": 0.12, "hspace": 0.6})
     for axes, (kind, probe) in zip(grid, ((kind, probe) for probe in (0, 1) for kind in KINDS), strict=True):
         shares = 100 * history.shares[kind][:, probe]
-        numbers, bottom = probe * shares.shape[1] + np.arange(shares.shape[1]), np.zeros(shares.shape[1])
+        numbers = probe * shares.shape[1] + np.arange(shares.shape[1])
+        bottom = np.zeros(shares.shape[1])
         for share, state, colour in reversed(list(zip(shares, STATES, COLOURS, strict=True))):
             axes.bar(numbers, share, 0.85 if len(numbers) < 64 else 1, bottom, color=colour, label=state)
             bottom = bottom + share
@@ -52,6 +54,6 @@ def page(history: History) -> Figure:
 
 
 def _printable(name: str) -> str:
-    """A character that the font lacks is spelt as its code, which still tells two probes apart."""
+    """Replace each character that the font lacks with its escape code, so that probe names stay distinct."""
     font = get_font(findfont(FontProperties()))
     return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in name)

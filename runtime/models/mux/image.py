@@ -1,4 +1,4 @@
-"""How a map is shown."""
+"""The colour scales and the grid with which a map is displayed."""
 
 from functools import lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ from usct_edge.runtime.models.mux.geometry import FASTEST_M_S, SLOWEST_M_S, Geom
 from usct_edge.runtime.models.mux.uncertainty import GUESS_ABOVE_M_S
 
 WINDOW_M_S = 1380.0, 1700.0  # soft tissue; anything faster is drawn as bone
-# Lightness rises steadily through these, so the map also reads in grey and to colour-blind eyes.
+# Lightness rises steadily along this ramp, so the map is readable in greyscale and with colour blindness.
 RAMP = (20, 12, 60), (62, 62, 140), (36, 125, 150), (50, 180, 120), (190, 220, 60), (255, 235, 90)
 UNCERTAINTY_RAMP = (255, 255, 255), (255, 215, 120), (240, 120, 50), (160, 20, 40)
 STEP_M_S = 0.1
@@ -32,7 +32,7 @@ _UNCERTAINTY = Scale(
 
 
 def checked_colour_range(given: Any) -> tuple[float, float]:
-    """Return the speeds at the two ends of a picture's colours, from a pair of numbers or None."""
+    """Validate a (low, high) colour range in m/s, and return it as floats. None gives the default range."""
     pair = np.asarray(WINDOW_M_S if given is None else given)
     if pair.shape != (2,) or pair.dtype.kind not in "fiu" or not SLOWEST_M_S <= pair[0] <= pair[1] - 1 < FASTEST_M_S:
         raise UsctError(
@@ -49,7 +49,9 @@ def map_image(
     colour_range_m_s: tuple[float, float] = WINDOW_M_S,
     verdict: str = "ok",
 ) -> Image:
-    title, grid = f"{geometry.top_probe} probe" + ("" if verdict == "ok" else f" ({verdict} frame)"), map_grid(geometry)
+    """Return a (rows, columns) map in m/s as an image to display, with its uncertainty if it has one."""
+    title = f"{geometry.top_probe} probe" + ("" if verdict == "ok" else f" ({verdict} frame)")
+    grid = map_grid(geometry)
     scale = Scale("Speed of sound", "m/s", *colour_range_m_s, _COLOURS, (SLOWEST_M_S, FASTEST_M_S), STEP_M_S)
     uncertainty = None if uncertainty_m_s is None else Image(uncertainty_m_s, grid, _UNCERTAINTY, title, sharp=True)
     return Image(sos, grid, scale, title, sharp=True, uncertainty=uncertainty, guess_above=GUESS_ABOVE_M_S)
@@ -57,4 +59,5 @@ def map_image(
 
 @lru_cache(maxsize=4)
 def map_grid(geometry: Geometry) -> Grid:
+    """Return the pixel grid of the geometry's maps."""
     return Grid.even((geometry.rows, geometry.columns), (geometry.pixel_mm, geometry.pixel_mm))

@@ -12,7 +12,10 @@ SNRS = "transmitter_snr_db", "receiver_snr_db", "shot_snr_db"
 
 
 class MuxManifest(Manifest, tag="mux", kw_only=True):
-    """The graph takes (channel, time, receiver), and gives a (rows, columns) map with readings of every element."""
+    """The manifest of a MUX-USCT model.
+
+    Its graph takes (channel, time, receiver) waveforms, and returns a (rows, columns) map and every element's readings.
+    """
 
     input_name = "waveforms"
     outputs: ClassVar = {

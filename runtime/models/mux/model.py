@@ -1,4 +1,4 @@
-"""MUX-USCT as the rest of the runtime sees it."""
+"""The `Model` interface for MUX-USCT."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -25,6 +25,8 @@ def _attention() -> Write:
 
 
 class MuxModel(Model[MuxEngine]):
+    """MUX-USCT's waveform reader, result formats, map grid and element display."""
+
     manifest_type = MuxManifest
     engine_type = MuxEngine
     own_formats: ClassVar = {

@@ -1,4 +1,4 @@
-"""Whether a frame is raw, and within its converter's range. A processed or clipped one gives a plausible, wrong map."""
+"""Checks that a frame is raw RF within the ADC's range. Processed or clipped data gives a plausible but wrong map."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,27 +7,31 @@ from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.models.mux.health import Diagnosis
 
 CLIPPED_SAMPLES = 3  # A pulse can put two equal samples on its peak, but no more.
-LEAST_UNDERSHOOT = 0.05  # of a pulse's peak; a raw one swings back by a third
-MOST_CONSTANT = 0.85  # Noise of half a count leaves 0.68 of the samples unchanged.
-LEAST_STEPS = 15_000  # up to the peak, for a converter with no noise to keep the echoes
+LEAST_UNDERSHOOT = 0.05  # as a share of the pulse's peak; a raw pulse undershoots by a third
+MOST_CONSTANT = 0.85  # Noise of half an ADC count leaves 0.68 of the samples at the baseline.
+LEAST_STEPS = 15_000  # A noise-free ADC needs this many steps up to the peak to keep the echoes.
 MOST_CROSSING_DB = 4.0  # Tissue focuses some rays, but does not strengthen a whole path.
 
 
 def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | None:
-    """`traces` are (trace, time), from beside live sources. `crossing_db` is the crossing waves against free space."""
+    """Return a diagnosis if the data is rectified, clipped, gain-compensated, too coarsely quantised or padded.
+
+    `traces` is (trace, time), from the receivers nearest the live sources. `crossing_db` is the level of the waves
+    that reach the other probe, relative to free space. The result is None if no fault is found.
+    """
     if not len(traces):
         return None
     late = np.sort(traces[:, 2 * traces.shape[1] // 3 :], 1)
-    rest = late[:, late.shape[1] // 2, None]
+    baseline = late[:, late.shape[1] // 2, None]
     high, low = traces.max(), traces.min()
-    swings = sorted([high - rest.mean(), rest.mean() - low])
+    swings = sorted([high - baseline.mean(), baseline.mean() - low])
     if swings[0] <= LEAST_UNDERSHOOT * swings[1]:
         return Diagnosis(
             Code.NOT_RAW, "the pulse swings one way only, as in rectified or envelope data", "pass the raw RF samples"
         )
-    if (traces == (high if high - rest.mean() >= swings[1] else low)).sum(1).max() >= CLIPPED_SAMPLES:
+    if (traces == (high if high - baseline.mean() >= swings[1] else low)).sum(1).max() >= CLIPPED_SAMPLES:
         return Diagnosis(
-            Code.CLIPPED, "the direct wave is clipped", "lower the receive gain until it fits the converter's range"
+            Code.CLIPPED, "the direct wave is clipped", "lower the receive gain until it fits the ADC's range"
         )
     if crossing_db > MOST_CROSSING_DB:
         return Diagnosis(
@@ -35,7 +39,7 @@ def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | Non
             f"the crossing waves are {crossing_db:.0f} dB too strong for the direct ones",
             "pass raw samples, with one gain on every path and no time-gain compensation or compression",
         )
-    if (share := (late == rest).mean()) > MOST_CONSTANT:
+    if (share := (late == baseline).mean()) > MOST_CONSTANT:
         steps = abs(np.diff(traces))
         if steps[steps > 0].min() * LEAST_STEPS > swings[1]:
             return Diagnosis(

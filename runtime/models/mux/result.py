@@ -16,19 +16,25 @@ from usct_edge.runtime.readers.regions import disc_mask
 
 
 class RegionSpeed(NamedTuple):
+    """The speed-of-sound statistics of one region of a map."""
+
     mean_m_s: float
     spread_m_s: float  # the standard deviation of its pixels
-    uncertainty_m_s: float | None  # the mean of its pixels', as neighbours err together and do not average out
+    uncertainty_m_s: float | None  # the mean over its pixels, because their errors are correlated and do not cancel
     area_mm2: float
 
     @classmethod
     def of(
         cls, mask: NDArray[np.bool_], sos: NDArray[np.float32], uncertainty: NDArray[np.float32] | None, pixel_mm: float
     ) -> "RegionSpeed":
+        """Measure the pixels of a boolean mask. All arrays are (rows, columns), and the maps are in m/s."""
         inside = sos[mask].astype(float)
-        width = None if uncertainty is None else round(float(uncertainty[mask].mean()), 1)
+        mean_uncertainty = None if uncertainty is None else round(float(uncertainty[mask].mean()), 1)
         return cls(
-            round(float(inside.mean()), 1), round(float(inside.std()), 1), width, round(inside.size * pixel_mm**2, 1)
+            round(float(inside.mean()), 1),
+            round(float(inside.std()), 1),
+            mean_uncertainty,
+            round(inside.size * pixel_mm**2, 1),
         )
 
     def __str__(self) -> str:
@@ -40,6 +46,8 @@ class RegionSpeed(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
+    """The speed-of-sound map of one frame, with its uncertainty, the model's attention and the probes' health."""
+
     sos: NDArray[np.float32]  # (rows, columns), m/s
     uncertainty_m_s: NDArray[np.float32] | None  # like `sos`; None from a model that was trained before 0.4.0
     health: Health
@@ -51,13 +59,15 @@ class Result:
 
     @property
     def array(self) -> NDArray[np.float32]:
+        """The (rows, columns) speed-of-sound map, in m/s."""
         return self.sos
 
     def image(self, grid: Grid | None = None) -> Image:
+        """Return the map as an image to display. `grid` is ignored, because the geometry sets the map's grid."""
         return map_image(self.sos, self.uncertainty_m_s, self.geometry, self.colour_range_m_s, self.health.verdict)
 
     def unprocessed(self, samples: NDArray[Any], grid: Grid | None) -> None:
-        return None
+        """Return None, because waveforms have no image of their own."""
 
     def region(self, mask: ArrayLike) -> RegionSpeed:
         """Measure the pixels at which a (rows, columns) mask is not 0."""
