@@ -26,7 +26,7 @@ from usct_edge.runtime.readers.selection import Selection
 
 MARGIN = 0.7  # Calibration may use this share of the budget. The rest is for other frames and other hardware.
 GROUP = 8  # the number of layers that are first tried together
-LEAST_INT8_WORK = 0.002  # Below this share of the work, a layer's conversions cost more than INT8 saves.
+MIN_INT8_WORK = 0.002  # Below this share of the work, a layer's conversions cost more than INT8 saves.
 
 
 class Layer(NamedTuple):
@@ -130,7 +130,7 @@ class Search:
             fp16 = self._layers_within_budget("FP16", safe, lambda chosen: self.model(Choice(chosen, set())), cases)
         if self.manifest.precision != "int8":
             return Choice(fp16, set())
-        self.reasons = {name: "too small" for name in safe if work[name] < LEAST_INT8_WORK} | self.reasons
+        self.reasons = {name: "too small" for name in safe if work[name] < MIN_INT8_WORK} | self.reasons
         int8_candidates = [name for name in safe if name not in self.reasons]
         return Choice(
             fp16,

@@ -24,7 +24,7 @@ COMMANDS = {
     "calibrate": ("calibration", "Lower a model to FP16 or INT8, under an error budget."),
     "verify": ("export", "Compare any two of checkpoint, ONNX file and plan."),
     "bench": ("runtime", "Measure an engine's latency, throughput and memory."),
-    "doctor": ("calibration", "Say what this machine can run, prove it, and say how to mend what it cannot."),
+    "doctor": ("calibration", "Say what this machine can run, prove it, and say how to fix what it cannot."),
 }
 TRAINING_PACKAGES = "torch", "deepwave", "numba", "onnxscript", "pymust", "threadpoolctl"
 STANDARD_OUTPUT = "usct_edge.stdout"  # the key of the real standard output in click's `Context.meta`

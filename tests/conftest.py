@@ -146,7 +146,7 @@ def fit_paper_repeatably(network, frames):
         if name.endswith("weight"):
             _, _, inputs, size, _ = weights.shape
             weights.data = torch.from_numpy(rng.normal(0, 1 / (size * (2 * inputs) ** 0.5), weights.shape))
-    with patch("usct_edge.training.a2a.fitting.paper_steps.MOST_STEPS", 30):
+    with patch("usct_edge.training.a2a.fitting.paper_steps.MAX_STEPS", 30):
         steps = fit_paper(network, [frame.double() for frame in frames])
     network.float()
     return steps

@@ -12,7 +12,7 @@ from usct_edge.runtime.core.manifest import Budget
 from usct_edge.runtime.engines import selftest
 from usct_edge.runtime.engines.selftest import Finding, Outputs
 from usct_edge.runtime.models.a2a.engine import A2AEngine
-from usct_edge.runtime.models.a2a.limits import FEWEST_APERTURES, MOST_APERTURES, MOST_SAMPLES
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES, MAX_SAMPLES, MIN_APERTURES
 from usct_edge.runtime.models.a2a.manifest import A2AManifest
 
 PATCH = 5  # the side in pixels: large enough to average out a speckle null, and too small to hide a local artefact
@@ -36,17 +36,17 @@ class A2ACriteria(Criteria):
     def plan_shapes(self, largest: tuple[int, ...] | None) -> Shapes:
         fixed_apertures = self.manifest.apertures
         fitted = self.manifest.shape
-        largest = largest or (MOST_APERTURES, *(max(USUAL_SIDE, size) for size in fitted[1:]))
-        if 0 in largest or largest[0] > MOST_APERTURES:
-            raise UsctError(f"--largest is N,H,W, each at least 1, with an N of at most {MOST_APERTURES}.")
+        largest = largest or (MAX_APERTURES, *(max(USUAL_SIDE, size) for size in fitted[1:]))
+        if 0 in largest or largest[0] > MAX_APERTURES:
+            raise UsctError(f"--largest is N,H,W, each at least 1, with an N of at most {MAX_APERTURES}.")
         apertures, height, width = map(max, largest, SMALLEST_PLAN)
         largest = fixed_apertures or apertures, height, width
-        if math.prod(largest) > MOST_SAMPLES:
+        if math.prod(largest) > MAX_SAMPLES:
             raise UsctError(
                 f"This plan needs room for {largest[0]} sub-apertures. At {height} x {width} pixels that is "
-                f"{math.prod(largest):,} samples, and the limit is {MOST_SAMPLES:,}. Pass a smaller --largest."
+                f"{math.prod(largest):,} samples, and the limit is {MAX_SAMPLES:,}. Pass a smaller --largest."
             )
-        return Shapes((fixed_apertures or FEWEST_APERTURES, 1, 1, 2), (*map(min, fitted, largest), 2), (*largest, 2))
+        return Shapes((fixed_apertures or MIN_APERTURES, 1, 1, 2), (*map(min, fitted, largest), 2), (*largest, 2))
 
     def stage_cut(self, graph: onnx.GraphProto) -> str | None:
         """Return the output of the transpose that ends the band filter, or None if there is none.

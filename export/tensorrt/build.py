@@ -19,7 +19,7 @@ from usct_edge.runtime.core.manifest import FORMAT_VERSION, PlanManifest, plan_m
 from usct_edge.runtime.engines import selftest
 from usct_edge.runtime.models.loading import engine_on, open_backend
 
-LEAST_WORKSPACE_MB = 1024
+MIN_WORKSPACE_MB = 1024
 WORKSPACE_TENSORS = 12  # TensorRT's fused regions keep about this many tensors of the largest size alive at once.
 
 
@@ -76,7 +76,7 @@ def export_plan(
 def default_workspace_mb(graph: PlanGraph) -> int:
     """Return the default workspace limit in MiB. A plan allocates only what its layers need."""
     largest_bytes = 4 * max(tensor.volume for tensor in graph.view.known.values())
-    return max(LEAST_WORKSPACE_MB, WORKSPACE_TENSORS * largest_bytes >> 20)
+    return max(MIN_WORKSPACE_MB, WORKSPACE_TENSORS * largest_bytes >> 20)
 
 
 def build(

@@ -13,9 +13,9 @@ from usct_edge.export.tensorrt import repairs
 from usct_edge.export.tensorrt.graph_view import GraphView, attribute, input_name
 
 NEWEST_OPSET = 20
-MOST_AXES = 8
-MOST_VOLUME = 2**31 - 1
-MOST_TOP_K = 3839
+MAX_AXES = 8
+MAX_VOLUME = 2**31 - 1
+MAX_TOP_K = 3839
 REDUCTIONS = {"ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 UNARY = {
     *("Abs", "Cast", "Ceil", "Clip", "Cos", "DequantizeLinear", "Elu", "Erf", "Exp", "Floor", "Gelu", "Identity"),
@@ -75,7 +75,7 @@ def _unsupported_top_k(graph: GraphView, node: NodeProto) -> bool:
     if node.op_type != "TopK":
         return False
     count = graph.constant(node, 1)
-    return count is None or count.max() > MOST_TOP_K or not attribute(node, "sorted", 1)
+    return count is None or count.max() > MAX_TOP_K or not attribute(node, "sorted", 1)
 
 
 def _asymmetric_quantisation(graph: GraphView, node: NodeProto) -> bool:
@@ -87,7 +87,7 @@ def _asymmetric_quantisation(graph: GraphView, node: NodeProto) -> bool:
 
 def _too_large(graph: GraphView, node: NodeProto) -> bool:
     tensors = [graph.known[name] for name in (*node.input, *node.output) if name in graph.known]
-    return any(tensor.volume > MOST_VOLUME or len(tensor.shape) > MOST_AXES for tensor in tensors)
+    return any(tensor.volume > MAX_VOLUME or len(tensor.shape) > MAX_AXES for tensor in tensors)
 
 
 def _unsupported_setting(graph: GraphView, node: NodeProto) -> bool:
@@ -145,7 +145,7 @@ RULES = (
     ),
     Rule(
         "top-k",
-        f"TopK must be sorted, with a constant K of at most {MOST_TOP_K}",
+        f"TopK must be sorted, with a constant K of at most {MAX_TOP_K}",
         "docs/operators.md; NvInfer.h, ITopKLayer",
         _unsupported_top_k,
     ),
@@ -154,7 +154,7 @@ RULES = (
     ),
     Rule(
         "size",
-        f"at the largest frame, a tensor must have under 2^31 values, and at most {MOST_AXES} axes",
+        f"at the largest frame, a tensor must have under 2^31 values, and at most {MAX_AXES} axes",
         "NvInfer.h, ITensor; NvInferRuntimeBase.h, Dims64",
         _too_large,
     ),

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 PARALLEL_MIN_SAMPLES = 1 << 20
-MOST_THREADS = 8  # A frame's operators are too small to gain from more.
+MAX_THREADS = 8  # A frame's operators are too small to gain from more.
 LOOKUP_BATCH = 1 << 16  # NumPy widens the indices to 64 bits, and this many of those stay in the CPU's cache.
 
 
 def threads() -> int:
     """Return the number of threads to use. Libraries would count all host cores, even those this process cannot use."""
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_THREADS)
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
 
 
 def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:

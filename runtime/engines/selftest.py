@@ -10,7 +10,7 @@ from usct_edge.runtime.core.manifest import Budget, Manifest
 from usct_edge.runtime.core.outputs import Measure, Output, Role, Tolerance
 
 Outputs = Mapping[str, NDArray[np.float32]]
-MOST_STORED = 8192  # the most values in one stored sample of an output
+MAX_STORED = 8192  # the most values in one stored sample of an output
 WORST_SHARE = 1e-3  # Under a budget, the worst error is the mean over this share of the values.
 Q_SAMPLE = " (Q)"  # the suffix of the key under which a sample of an output's Q values is stored
 
@@ -98,7 +98,7 @@ def _sampled(outputs: Outputs) -> Outputs:
     """
     samples = {}
     for name, values in outputs.items():
-        stride = 1 + values.size // MOST_STORED
+        stride = 1 + values.size // MAX_STORED
         samples[name] = values.ravel()[::stride]
         if stride % 2 == 0 and values.shape[-1] == 2:
             samples[name + Q_SAMPLE] = values.ravel()[1::stride]

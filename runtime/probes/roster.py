@@ -12,7 +12,7 @@ from usct_edge.runtime.probes.probe import Probe
 from usct_edge.runtime.probes.store import Store
 from usct_edge.runtime.probes.update import unsealed
 
-MOST_PROBES = 4  # Beyond this, the least recently used probe is evicted, and is loaded again when it returns.
+MAX_PROBES = 4  # Beyond this, the least recently used probe is evicted, and is loaded again when it returns.
 
 
 class Roster:
@@ -79,7 +79,7 @@ class Roster:
                 self._probes.move_to_end(name)
             probe = self._probes[name]
             # An inspected probe gets one extra slot, so that it does not evict a probe that is in use.
-            self._retire_beyond(MOST_PROBES if is_in_use else MOST_PROBES + 1, probe)
+            self._retire_beyond(MAX_PROBES if is_in_use else MAX_PROBES + 1, probe)
         probe.weights.load()
         return probe
 

@@ -13,7 +13,7 @@ from usct_edge.runtime.probes.update import Update
 
 FILE = "probes.sqlite"
 FORMAT_VERSION = 1
-MOST_KEPT = 20  # updates for each probe and base network
+MAX_KEPT = 20  # updates for each probe and base network
 SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS updates (
@@ -67,7 +67,7 @@ class Store:
         return row[0] if row else b""
 
     def add(self, weights: str, update: Update, content: bytes) -> None:
-        """Store an update as its probe's newest, and delete any beyond the newest MOST_KEPT.
+        """Store an update as its probe's newest, and delete any beyond the newest MAX_KEPT.
 
         `weights` is the update's SHA-256, and `content` is the serialised update.
         """
@@ -79,7 +79,7 @@ class Store:
             database.execute(
                 "DELETE FROM updates WHERE number IN "
                 "(SELECT number FROM updates WHERE probe = ? AND base = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",
-                (*owner, MOST_KEPT),
+                (*owner, MAX_KEPT),
             )
 
     def roll_back(self, probe: str, weights: str) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from usct_edge.runtime.core.errors import CheckError
 from usct_edge.runtime.core.manifest import FORMAT_VERSION, Tensor, Versioned, sha256
 
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 
 
 class UpdateError(CheckError):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.core.faults import Code
 
-MOST_BYTES = 300_000_000  # the size limit of one frame that arrives in a stream
+MAX_BYTES = 300_000_000  # the size limit of one frame that arrives in a stream
 LONGEST_HEADER = 10_012  # bytes: NumPy's header limit, plus the magic string and length before the header
 
 
@@ -57,15 +57,15 @@ def frame_header(stream: IO[bytes]) -> Header:
 
 
 def too_large(size: int) -> FrameError:
-    """Return the error for a frame of `size` bytes that exceeds MOST_BYTES."""
+    """Return the error for a frame of `size` bytes that exceeds MAX_BYTES."""
     return FrameError(
-        Code.TOO_LARGE, f"The frame has {size:,} bytes or more, and the limit is {MOST_BYTES:,}.", "Run it from a file."
+        Code.TOO_LARGE, f"The frame has {size:,} bytes or more, and the limit is {MAX_BYTES:,}.", "Run it from a file."
     )
 
 
 def read_values(stream: Any, header: Header) -> NDArray[Any]:
     """Read the array that follows `header`. Raises FrameError if it is too large or truncated."""
-    if header.nbytes > MOST_BYTES:
+    if header.nbytes > MAX_BYTES:
         raise too_large(header.nbytes)
     content = np.empty(header.nbytes, np.uint8)
     filled = 0

@@ -37,7 +37,7 @@ class Client:
             self.url = url
             self.address = urlsplit(url)
             if self.address.scheme not in ("http", "https") or not self.address.hostname or self.address.port == 0:
-                raise ValueError("it starts with neither http:// nor https://")
+                raise ValueError("it is not http:// or https:// with a host, and any port but 0")
         self.headers = {"Authorization": f"Bearer {checked_token(token, 'the call')}"} if token else {}
         self.tls = None
         if self.address.scheme == "https":

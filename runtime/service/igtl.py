@@ -10,7 +10,7 @@ from usct_edge.runtime.core.image import Image
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.service.monitor import Monitor
 
-MOST_CLIENTS = 4
+MAX_CLIENTS = 4
 
 
 def message(served: Served) -> bytes:
@@ -31,7 +31,7 @@ def _packed(served: Served, shown: Image) -> bytes:
 
 
 class Sender:
-    """The OpenIGTLink connection handler, for at most MOST_CLIENTS clients."""
+    """The OpenIGTLink connection handler, for at most MAX_CLIENTS clients."""
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
@@ -44,7 +44,7 @@ class Sender:
         try:
             with suppress(OSError, asyncio.CancelledError):
                 # Client data is ignored, but a client that sends HTTP is a web page, and is disconnected.
-                while self.clients <= MOST_CLIENTS and (data := await reader.read(1 << 16)) and b" HTTP/" not in data:
+                while self.clients <= MAX_CLIENTS and (data := await reader.read(1 << 16)) and b" HTTP/" not in data:
                     pass
         finally:
             self.clients -= 1

@@ -90,7 +90,7 @@ class Intake:
             raise FrameError(Code.BAD_REQUEST, problem, f"Choose from: {', '.join(self.formats)}, json.")
         if query.get("recorded", "0") not in ("0", "1"):
             raise FrameError(Code.BAD_REQUEST, "The parameter recorded is 0 or 1.")
-        if (size := request.content_length) and size > npy.MOST_BYTES:
+        if (size := request.content_length) and size > npy.MAX_BYTES:
             raise npy.too_large(size)
         if self.in_flight > MAX_IN_FLIGHT:
             raise FrameError(*BUSY)
@@ -115,7 +115,7 @@ def _http_status(outcome: Outcome) -> int:
 
 async def _read_body(request: web.Request) -> NDArray[np.uint8]:
     # Untouched pages use no memory, so a body of unknown length gets a buffer of the maximum size.
-    content = np.empty(request.content_length or npy.MOST_BYTES, np.uint8)
+    content = np.empty(request.content_length or npy.MAX_BYTES, np.uint8)
     filled = 0
     memory = content.data
     try:

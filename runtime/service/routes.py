@@ -28,7 +28,7 @@ def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Appl
     """Return the aiohttp application with all routes, behind the access guard."""
     routes = _Routes(monitor)
     intake = Intake(monitor.pipeline, labels)
-    app = web.Application(middlewares=[guard(token)], client_max_size=update.MOST_BYTES)
+    app = web.Application(middlewares=[guard(token)], client_max_size=update.MAX_BYTES)
     app.on_response_prepare.append(add_headers)
     app.add_routes(
         [
@@ -90,11 +90,11 @@ class _Routes:
     async def updates(self, request: web.Request) -> web.Response:
         """Put the posted update in service, and respond with its probe's weight status."""
         try:
-            if (request.content_length or 0) > update.MOST_BYTES:
-                raise web.HTTPRequestEntityTooLarge(update.MOST_BYTES, request.content_length or 0)
+            if (request.content_length or 0) > update.MAX_BYTES:
+                raise web.HTTPRequestEntityTooLarge(update.MAX_BYTES, request.content_length or 0)
             probe = await asyncio.to_thread(self.roster.offer, await asyncio.wait_for(request.read(), CLIENT_TIMEOUT_S))
         except web.HTTPRequestEntityTooLarge:
-            return self._refused(413, f"An update has at most {update.MOST_BYTES:,} bytes.")
+            return self._refused(413, f"An update has at most {update.MAX_BYTES:,} bytes.")
         except (OSError, asyncio.TimeoutError):
             return self._refused(400, "The update stopped arriving.")
         except UsctError as error:

@@ -8,7 +8,7 @@ import numpy as np
 from usct_edge.runtime.core.image import Image
 from usct_edge.runtime.engines.outcome import Served
 
-MOST_PIXELS = 1024  # along each axis; a screen shows no more
+MAX_PIXELS = 1024  # along each axis; a screen shows no more
 
 
 def view(served: Served) -> dict[str, Any]:
@@ -23,9 +23,9 @@ def view(served: Served) -> dict[str, Any]:
 
 
 def _panel(image: Image) -> dict[str, Any]:
-    """Return one image, decimated to MOST_PIXELS and quantised to uint16 as (value - zero) / step."""
+    """Return one image, decimated to MAX_PIXELS and quantised to uint16 as (value - zero) / step."""
     values, spacing_mm, origin_mm = image.plane()
-    strides = [-(-size // MOST_PIXELS) for size in values.shape]
+    strides = [-(-size // MAX_PIXELS) for size in values.shape]
     step = image.scale.step
     zero = image.scale.reach[0]
     values = values[:: strides[0], :: strides[1]]

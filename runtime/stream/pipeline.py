@@ -23,7 +23,7 @@ from usct_edge.runtime.probes.roster import Roster
 from usct_edge.runtime.stream.shutdown import Shutdown
 
 DEPTH = 2  # the queue depth before the engine, and before the writer
-MOST_QUEUED = 1000  # including rejected and dropped frames, which only wait to be logged
+MAX_QUEUED = 1000  # including rejected and dropped frames, which only wait to be logged
 READER_TIMEOUT_S = 1.0  # for a source to stop; a source that is blocked on a pipe never does
 OVERTAKEN = Fault(Code.OVERTAKEN, "A newer frame arrived while the engine was busy.")
 
@@ -127,7 +127,7 @@ class Pipeline:
             raise Closed("The service is stopping.")
         self._entering += 1
         self._changed.wait_for(
-            lambda: len(self._inbox) < MOST_QUEUED and not (is_recorded and len(self._waiting(is_live=False)) >= DEPTH)
+            lambda: len(self._inbox) < MAX_QUEUED and not (is_recorded and len(self._waiting(is_live=False)) >= DEPTH)
         )
         self._entering -= 1
 

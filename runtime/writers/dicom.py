@@ -26,8 +26,8 @@ UNKNOWN = (
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
 )
 CENTIMETRES = 3  # the DICOM code for cm in an ultrasound region
-MOST_CINE_FRAMES = 5000  # The frame times must fit in one DICOM element of 64 KB.
-MOST_CINE_BYTES = 1 << 30
+MAX_CINE_FRAMES = 5000  # The frame times must fit in one DICOM element of 64 KB.
+MAX_CINE_BYTES = 1 << 30
 
 
 def write(stream: IO[bytes], served: Served) -> None:
@@ -55,7 +55,7 @@ class Cine:
         self.times_s.append(served.frame.time_s)
         self.weights[served.weights] = None
         self.dataset.DerivationDescription = _derivation(*self.weights)
-        return len(self.times_s) < MOST_CINE_FRAMES and self.pixels.tell() < MOST_CINE_BYTES
+        return len(self.times_s) < MAX_CINE_FRAMES and self.pixels.tell() < MAX_CINE_BYTES
 
     def finish(self) -> None:
         """Add the frame timing and the buffered pixels, and write the file."""

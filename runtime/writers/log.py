@@ -13,7 +13,7 @@ from usct_edge.runtime.core.errors import reading
 LOG = "frames.jsonl"
 CLIPS = "clips.jsonl"
 SETTINGS = "run.json"
-MOST_HELD = 100_000  # lines that wait in memory for room on the disk
+MAX_HELD = 100_000  # lines that wait in memory for room on the disk
 
 
 def read_log(path: Path) -> Iterator[dict[str, Any]]:
@@ -27,7 +27,7 @@ class Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.held = deque[bytes](maxlen=MOST_HELD)
+        self.held = deque[bytes](maxlen=MAX_HELD)
         self.file: FileIO | None = None
 
     def append(self, line: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from usct_edge.runtime.writers.picture import drawn
 
 UNKNOWN_RATE_HZ = 20
 TICK_S = Fraction(1, 90_000)
-MOST_FRAMES = 10_000  # A live run's movie is split into parts, because an unfinished file cannot be played.
+MAX_FRAMES = 10_000  # A live run's movie is split into parts, because an unfinished file cannot be played.
 
 
 class Movie:
@@ -40,7 +40,7 @@ class Movie:
         frame.pts = self.tick
         frame.time_base = TICK_S
         self.container.mux(self.video.encode(frame))
-        return self.count < MOST_FRAMES
+        return self.count < MAX_FRAMES
 
     def finish(self) -> None:
         """Flush the encoder, and close the container."""

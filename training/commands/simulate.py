@@ -7,7 +7,7 @@ import click
 from usct_edge.runtime.commands import options
 from usct_edge.runtime.core.errors import UsctError
 
-MOST_IQ_SAMPLES = 1 << 28  # 2 GB
+MAX_IQ_SAMPLES = 1 << 28  # 2 GB
 
 
 @click.group()
@@ -117,8 +117,8 @@ def sau(
     from usct_edge.training.a2a.simulation.phantoms import Scan
 
     refuse_existing(output, overwrite=overwrite)
-    if frames * apertures * size**2 > MOST_IQ_SAMPLES:
-        raise UsctError(f"Ask for at most {MOST_IQ_SAMPLES:,} samples over all the frames.")
+    if frames * apertures * size**2 > MAX_IQ_SAMPLES:
+        raise UsctError(f"Ask for at most {MAX_IQ_SAMPLES:,} samples over all the frames.")
     arrays = Scan(scene, apertures, size, seed).as_arrays(snr_db, frames)
     with atomic_open(output) as stream:
         np.savez(stream, **arrays)

@@ -25,7 +25,7 @@ SCORES = "error_db", "gcnr", "faint_db"
 
 
 def filter_only(iq):
-    with patch.object(edge_fit, "MOST_ROUNDS", 0):
+    with patch.object(edge_fit, "MAX_ROUNDS", 0):
         return fitted(iq).network
 
 

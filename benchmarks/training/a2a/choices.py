@@ -55,8 +55,8 @@ CHOICES = {
     "input RMS 5": {"patches": [(paper.PaperA2A, "input_rms", 5.0)]},
     "pooling each part": {"patches": [(paper, "max_pool", lambda x, tie: nn.functional.max_pool2d(x, 2))]},
     "one fixed pair of orders": {"patches": [(torch, "randperm", fixed_order)]},
-    "50 steps": {"patches": [(paper_fit, "MOST_STEPS", 50)]},
-    "600 steps": {"patches": [(paper_fit, "LEAST_FALL", -1.0), (paper_fit, "MOST_STEPS", 600)]},
+    "50 steps": {"patches": [(paper_fit, "MAX_STEPS", 50)]},
+    "600 steps": {"patches": [(paper_fit, "MIN_FALL", -1.0), (paper_fit, "MAX_STEPS", 600)]},
 }
 
 

@@ -24,11 +24,11 @@ from usct_edge.training.registry import open_checkpoint
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paper-steps", type=int, default=0)
-    paper_fit.MOST_STEPS = parser.parse_args().paper_steps
+    paper_fit.MAX_STEPS = parser.parse_args().paper_steps
     scene = scan("star", 8, 512)
     iq, fits = noisy(scene, 10), {}
     print(hardware(), "plain compound:", scored(iq.mean(0), scene))
-    for preset in ("edge", "paper")[: 1 + bool(paper_fit.MOST_STEPS)]:
+    for preset in ("edge", "paper")[: 1 + bool(paper_fit.MAX_STEPS)]:
         began = time.perf_counter()
         fits[preset] = fit = fitted(iq, preset)
         print(f"{preset} fit: {time.perf_counter() - began:.2f} s", fit.provenance, flush=True)

@@ -1,7 +1,7 @@
 """Identifying the axes of a user's IQ array. If more than one layout fits, the user must choose."""
 
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.models.a2a.limits import FEWEST_APERTURES, MOST_APERTURES
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES, MIN_APERTURES
 
 Axes = tuple[str, ...]
 FRAME, APERTURE, Z, X, PART, UNUSED = NAMES = "frame", "aperture", "z", "x", "part", "1"
@@ -16,7 +16,7 @@ USUAL: list[Axes] = [
 ]
 COMPOUNDED = (
     "A2A learns from the differences between transmits, so it needs the IQ of "
-    f"{FEWEST_APERTURES} to {MOST_APERTURES} sub-apertures before they are summed"
+    f"{MIN_APERTURES} to {MAX_APERTURES} sub-apertures before they are summed"
 )
 
 
@@ -55,20 +55,20 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
     sizes = shape[:-1] if paired else shape
     layouts = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
     too_many_apertures = [
-        layout[APERTURE] for layout in layouts if MOST_APERTURES < layout[APERTURE] < min(layout[Z], layout[X])
+        layout[APERTURE] for layout in layouts if MAX_APERTURES < layout[APERTURE] < min(layout[Z], layout[X])
     ]
-    layouts = [layout for layout in layouts if layout[APERTURE] <= MOST_APERTURES and layout.get(UNUSED, 1) == 1]
+    layouts = [layout for layout in layouts if layout[APERTURE] <= MAX_APERTURES and layout.get(UNUSED, 1) == 1]
     # (H, W, N, 1) is one frame, as MATLAB keeps frames last.
     layouts = [layout for layout in layouts if tuple(layout) != (Z, X, FRAME, APERTURE) or layout[APERTURE] > 1]
-    layouts = [layout for layout in layouts if min(layout[Z], layout[X]) > MOST_APERTURES] or layouts
+    layouts = [layout for layout in layouts if min(layout[Z], layout[X]) > MAX_APERTURES] or layouts
     choices = [(*layout, PART) if paired else tuple(layout) for layout in layouts]
     if len(sizes) < 3:
         raise UsctError(f"{label} is one image, of shape {shape}, so it is already compounded. {COMPOUNDED}.")
     if not choices:
         raise UsctError(
-            f"{label} has the shape {shape}, with no axis of {FEWEST_APERTURES} to {MOST_APERTURES} sub-apertures in "
+            f"{label} has the shape {shape}, with no axis of {MIN_APERTURES} to {MAX_APERTURES} sub-apertures in "
             f"a usual place. If these are compounded frames: {COMPOUNDED}. If they are more transmits, sum neighbours "
-            f"into at most {MOST_APERTURES} groups. For another order, pass --axes, such as {Z},{APERTURE},{X}."
+            f"into at most {MAX_APERTURES} groups. For another order, pass --axes, such as {Z},{APERTURE},{X}."
         )
     if len(choices) > 1:
         options = " or ".join(
@@ -78,7 +78,7 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
         )
         remedy = (
             f"If its {too_many_apertures[0]} are transmits, sum neighbours into at most "
-            f"{MOST_APERTURES} groups. Else pass"
+            f"{MAX_APERTURES} groups. Else pass"
             if too_many_apertures
             else "Pass"
         )

@@ -11,7 +11,7 @@ from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.core.faults import Code, Fault
 from usct_edge.runtime.engines.engine import as_array
 from usct_edge.runtime.models.a2a.axes import COMPOUNDED
-from usct_edge.runtime.models.a2a.limits import FEWEST_APERTURES, MOST_APERTURES, MOST_SAMPLES
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES, MAX_SAMPLES, MIN_APERTURES
 
 SAMPLE_AXES = "aperture, row, column, part"
 QUICK_CHECK_ROWS = 8
@@ -45,13 +45,13 @@ def shape_fault(shape: tuple[int, ...]) -> Fault | None:
     """Return the fault of a frame shape (N, H, W), or None if it is valid. The caller adds the message's subject."""
     if 0 in shape:
         return Fault(Code.WRONG_SHAPE, "is empty.", "Save it again.")
-    if shape[0] < FEWEST_APERTURES:
+    if shape[0] < MIN_APERTURES:
         return Fault(Code.NOT_RAW, "has one image a frame, so it is already compounded.", f"{COMPOUNDED}.")
-    if shape[0] > MOST_APERTURES:
-        problem = f"has {shape[0]} sub-apertures, and the limit is {MOST_APERTURES}."
+    if shape[0] > MAX_APERTURES:
+        problem = f"has {shape[0]} sub-apertures, and the limit is {MAX_APERTURES}."
         return Fault(Code.WRONG_SHAPE, problem, "Sum neighbours into fewer groups.")
-    if math.prod(shape) > MOST_SAMPLES:
-        problem = f"has {math.prod(shape):,} samples a frame, and the limit is {MOST_SAMPLES:,}."
+    if math.prod(shape) > MAX_SAMPLES:
+        problem = f"has {math.prod(shape):,} samples a frame, and the limit is {MAX_SAMPLES:,}."
         return Fault(Code.TOO_LARGE, problem, "Crop or decimate it.")
     return None
 
@@ -72,7 +72,7 @@ def as_pairs(frame: ArrayLike) -> NDArray[Any]:
         raise FrameError(Code.WRONG_SHAPE, f"The frame's shape is {frame.shape[:-1]}, but A2A takes (N, H, W).", remedy)
     if fault := shape_fault(frame.shape[:3]):
         remedy = fault.remedy
-        if FEWEST_APERTURES <= frame.shape[2] <= MOST_APERTURES:
+        if MIN_APERTURES <= frame.shape[2] <= MAX_APERTURES:
             remedy = f"{remedy.rstrip('.')}, or put the apertures first."
         raise FrameError(fault.code, f"The frame, of shape {frame.shape[:3]}, {fault.problem}", remedy)
     return frame

@@ -8,7 +8,7 @@ from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.a2a.result import Result
 from usct_edge.runtime.writers.array import save_mat
 
-MOST_CINE_BYTES = 1 << 29  # the limit on the IQ that one clip buffers in memory
+MAX_CINE_BYTES = 1 << 29  # the limit on the IQ that one clip buffers in memory
 
 
 def write_npz(stream: IO[bytes], served: Served) -> None:
@@ -34,7 +34,7 @@ class MatCine:
         self.frames.append(
             _for_matlab(served) | ({} if served.frame.time_s is None else {"time_s": served.frame.time_s})
         )
-        return len(self.frames) * served.result.array.nbytes < MOST_CINE_BYTES
+        return len(self.frames) * served.result.array.nbytes < MAX_CINE_BYTES
 
     def finish(self) -> None:
         """Write all the buffered frames to the stream."""

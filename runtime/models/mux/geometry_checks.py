@@ -17,10 +17,10 @@ COARSE_PERIODS = 3.5  # The graph measures arrival times in blocks of about five
 PULSE_PERIODS = 0.4
 RECIPROCITY_PERIODS = 0.75
 CROSSING_M_S = 1430, 1640  # the range of a typical ray's mean speed through the body
-LEAST_SHARE = 0.5  # This share of a path's live traces must arrive on time. Bone may divert the rest.
+MIN_SHARE = 0.5  # This share of a path's live traces must arrive on time. Bone may divert the rest.
 CLEAR_SHOT_DB = 15.0  # the SNR that a shot needs for the reciprocity and polarity checks
 CLEAR_RECEIVER_DB = 28.0  # the SNR that a receiver needs for the polarity check
-LEAST_PAIRS = 8
+MIN_PAIRS = 8
 
 
 class FrameCheck:
@@ -64,7 +64,7 @@ class FrameCheck:
 
     def _impossible_arrivals(self, arrival_us: NDArray[np.float32], live: NDArray[np.bool_]) -> str | None:
         wrong = live & ((arrival_us < self.earliest_us) | (arrival_us > self.latest_us))
-        for path in np.flatnonzero(wrong.sum((1, 2)) > (1 - LEAST_SHARE) * live.sum((1, 2))).tolist():
+        for path in np.flatnonzero(wrong.sum((1, 2)) > (1 - MIN_SHARE) * live.sum((1, 2))).tolist():
             found, early, late = (
                 np.median(t[path][wrong[path]]) for t in (arrival_us, self.earliest_us, self.latest_us)
             )
@@ -102,7 +102,7 @@ class FrameCheck:
         # Traces with the same start time are cut into the same blocks, so their timing errors cancel.
         allowed_us = self.slack_us if lead_us else RECIPROCITY_PERIODS / self.geometry.pulse_mhz
         if (
-            len(difference_us) < LEAST_PAIRS
+            len(difference_us) < MIN_PAIRS
             or abs(difference_us.clip(-2 * self.slack_us, 2 * self.slack_us).mean()) < allowed_us
         ):
             return None

@@ -7,10 +7,10 @@ from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.models.mux.health import Diagnosis
 
 CLIPPED_SAMPLES = 3  # A pulse can put two equal samples on its peak, but no more.
-LEAST_UNDERSHOOT = 0.05  # as a share of the pulse's peak; a raw pulse undershoots by a third
-MOST_CONSTANT = 0.85  # Noise of half an ADC count leaves 0.68 of the samples at the baseline.
-LEAST_STEPS = 15_000  # A noise-free ADC needs this many steps up to the peak to keep the echoes.
-MOST_CROSSING_DB = 4.0  # Tissue focuses some rays, but does not strengthen a whole path.
+MIN_UNDERSHOOT = 0.05  # as a share of the pulse's peak; a raw pulse undershoots by a third
+MAX_CONSTANT = 0.85  # Noise of half an ADC count leaves 0.68 of the samples at the baseline.
+MIN_STEPS = 15_000  # A noise-free ADC needs this many steps up to the peak to keep the echoes.
+MAX_CROSSING_DB = 4.0  # Tissue focuses some rays, but does not strengthen a whole path.
 
 
 def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | None:
@@ -25,7 +25,7 @@ def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | Non
     baseline = late[:, late.shape[1] // 2, None]
     high, low = traces.max(), traces.min()
     swings = sorted([high - baseline.mean(), baseline.mean() - low])
-    if swings[0] <= LEAST_UNDERSHOOT * swings[1]:
+    if swings[0] <= MIN_UNDERSHOOT * swings[1]:
         return Diagnosis(
             Code.NOT_RAW, "the pulse swings one way only, as in rectified or envelope data", "pass the raw RF samples"
         )
@@ -33,15 +33,15 @@ def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | Non
         return Diagnosis(
             Code.CLIPPED, "the direct wave is clipped", "lower the receive gain until it fits the ADC's range"
         )
-    if crossing_db > MOST_CROSSING_DB:
+    if crossing_db > MAX_CROSSING_DB:
         return Diagnosis(
             Code.NOT_RAW,
             f"the crossing waves are {crossing_db:.0f} dB too strong for the direct ones",
             "pass raw samples, with one gain on every path and no time-gain compensation or compression",
         )
-    if (share := (late == baseline).mean()) > MOST_CONSTANT:
+    if (share := (late == baseline).mean()) > MAX_CONSTANT:
         steps = abs(np.diff(traces))
-        if steps[steps > 0].min() * LEAST_STEPS > swings[1]:
+        if steps[steps > 0].min() * MIN_STEPS > swings[1]:
             return Diagnosis(
                 Code.TOO_FEW_BITS,
                 f"{share:.0%} of the late samples do not move, so the deep echoes were rounded away",

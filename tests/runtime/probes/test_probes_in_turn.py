@@ -13,7 +13,7 @@ from usct_edge.runtime import load
 from usct_edge.runtime.commands.assembly import Run
 from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.models.registry import model_of
-from usct_edge.runtime.probes.roster import MOST_PROBES, Roster
+from usct_edge.runtime.probes.roster import MAX_PROBES, Roster
 from usct_edge.runtime.readers import npy
 from usct_edge.runtime.stream.shutdown import Shutdown
 from usct_edge.runtime.writers.formats import chosen_formats
@@ -62,7 +62,7 @@ def test_two_probes_in_turn_give_the_same_cines_and_images_as_each_alone(tmp_pat
 
 
 def test_a_probe_that_leaves_memory_has_its_clips_finished(tmp_path):
-    probes = [f"P{n}" for n in range(2 * MOST_PROBES)]
+    probes = [f"P{n}" for n in range(2 * MAX_PROBES)]
     found = run(tmp_path, [frame for probe in probes for frame in cine(probe, 0)[:2]])
     assert all([line["frames"] for line in found[probe][1]] == [2, 2] for probe in probes)
 

@@ -22,7 +22,7 @@ from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.engines.outcome import Ticket
 from usct_edge.runtime.models.registry import model_of
 from usct_edge.runtime.probes import store
-from usct_edge.runtime.probes.roster import MOST_PROBES, Roster
+from usct_edge.runtime.probes.roster import MAX_PROBES, Roster
 from usct_edge.runtime.probes.update import UpdateError
 
 FRAME = scene(shape=(72, 80))[0]
@@ -80,7 +80,7 @@ def test_each_probe_gets_its_own_weights_back_after_others_and_after_a_restart(d
 
 
 def test_rolling_back_steps_through_a_bounded_history_and_holds_off_the_trainer(denoiser, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "MOST_KEPT", 3)
+    monkeypatch.setattr(store, "MAX_KEPT", 3)
     roster = roster_of(denoiser, tmp_path)
     for number in range(5):
         offer(roster, number)
@@ -107,7 +107,7 @@ def test_a_store_that_cannot_be_written_takes_no_update_but_still_rolls_back(den
     with pytest.raises(store.StoreError, match="in force"):
         roster.named(PROBE).weights.roll_back()
     assert_serves(roster, None)
-    for number in range(2 * MOST_PROBES):  # The store still has the bad weights, so the probe must stay in memory.
+    for number in range(2 * MAX_PROBES):  # The store still has the bad weights, so the probe must stay in memory.
         served(roster, f"other {number}")
     assert_serves(roster, None)
     assert roster.named(PROBE).status().held

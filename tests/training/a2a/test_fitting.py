@@ -66,7 +66,7 @@ def test_the_judge_is_not_fooled_by_darkening_or_blur():
 
 
 def test_a_fit_that_does_not_beat_the_plain_compound_is_not_delivered(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("usct_edge.training.a2a.fitting.paper_steps.MOST_STEPS", 2)
+    monkeypatch.setattr("usct_edge.training.a2a.fitting.paper_steps.MAX_STEPS", 2)
     np.save(tmp_path / "tissue.npy", NOISY[:, 40:100, 30:90])
     np.save(tmp_path / "noise.npy", complex_noise(np.random.default_rng(0), 4, 64, 64))
     for name, preset in (("tissue.npy", "paper"), ("noise.npy", "edge")):

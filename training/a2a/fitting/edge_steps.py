@@ -27,7 +27,7 @@ TAPS_LEARNING_RATE = 2e-3
 HEAD_LEARNING_RATE = 5e-3
 ROUND = 8  # steps between validations on the held-out pixels
 PATIENCE = 2  # rounds without improvement before early stopping
-MOST_ROUNDS = 8
+MAX_ROUNDS = 8
 
 
 class Pairs(NamedTuple):
@@ -127,7 +127,7 @@ def fit_edge(network: EdgeA2A, surveys: Sequence[Survey]) -> int:
         [{"params": [network.taps], "lr": TAPS_LEARNING_RATE}, {"params": head, "lr": HEAD_LEARNING_RATE}]
     )
     frozen_outputs = torch.tensor([name != "outside" for name in Estimate._fields], device=network.taps.device)
-    for step in range(1, MOST_ROUNDS * ROUND + 1):
+    for step in range(1, MAX_ROUNDS * ROUND + 1):
         optimizer.zero_grad()
         errors(network, data.draw(CROPS, unseen=False))[0].mean().backward()
         for weights in head:

@@ -12,10 +12,10 @@ from usct_edge.training.a2a.models.paper import WIDTHS, PaperA2A, contrastive_lo
 
 LEARNING_RATE = 1e-3
 L2 = 1e-5
-# Training stops when the mean contrastive loss of WINDOW steps falls by less than the fraction LEAST_FALL.
+# Training stops when the mean contrastive loss of WINDOW steps falls by less than the fraction MIN_FALL.
 WINDOW = 25
-LEAST_FALL = 0.002
-MOST_STEPS = 1000
+MIN_FALL = 0.002
+MAX_STEPS = 1000
 
 
 def fit_paper(network: PaperA2A, frames: Sequence[Tensor], learning_rate: float = LEARNING_RATE) -> int:
@@ -24,7 +24,7 @@ def fit_paper(network: PaperA2A, frames: Sequence[Tensor], learning_rate: float 
     inputs = [network.channels(frame)[0].unflatten(1, (-1, 2)) for frame in frames]
     loss_masks = [padded(~held_out(frame) & frame.any(3).any(0), 2 ** len(WIDTHS[1:])) for frame in frames]
     history: list[Tensor] = []
-    for step in trange(MOST_STEPS, desc="Fitting", unit="step", leave=False, disable=None):
+    for step in trange(MAX_STEPS, desc="Fitting", unit="step", leave=False, disable=None):
         first = torch.randperm(network.apertures)
         while torch.equal(second := torch.randperm(network.apertures), first):
             pass
@@ -38,7 +38,7 @@ def fit_paper(network: PaperA2A, frames: Sequence[Tensor], learning_rate: float 
         history.append(contrastive.detach())
         if len(history) % WINDOW == 0 and len(history) > WINDOW:
             before, now = torch.stack(history[-2 * WINDOW :]).reshape(2, -1).mean(1).tolist()
-            if before - now < LEAST_FALL * before:
+            if before - now < MIN_FALL * before:
                 break
     with torch.no_grad():
         denoised = network.eval()(frames[0])["denoised"].mean(0)

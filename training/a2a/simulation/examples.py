@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from tqdm import trange
 
-from usct_edge.runtime.models.a2a.limits import MOST_APERTURES
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES
 from usct_edge.training.a2a.data import passband
 from usct_edge.training.a2a.data.smoothing import smoothed
 from usct_edge.training.a2a.models.edge import mixtures
 from usct_edge.training.a2a.simulation import random_scenes as scenes
 
 CLUTTER_EXPONENT = 3  # The target keeps the tissue fraction raised to this power.
-LEAST_KEPT = 0.015  # the smallest fraction of the power that the target keeps
+MIN_KEPT = 0.015  # the smallest fraction of the power that the target keeps
 # The target dims a background that is below both of these levels. The dimming reaches 10 dB a few dB further down.
 BACKGROUND_DB = -28  # relative to the bright tissue
 CLEAR_DB = 11  # relative to the noise
@@ -38,15 +38,15 @@ class Bank:
         self.rng = rng
         self.device = device
         self.echoes = torch.empty(
-            scanners, scenes.SCENES, MOST_APERTURES, size, size, dtype=torch.complex64, device=device
+            scanners, scenes.SCENES, MAX_APERTURES, size, size, dtype=torch.complex64, device=device
         )
         self.tissue = torch.empty_like(self.echoes[:, :, 0].real)
         self.noise = torch.empty_like(self.echoes[:, 0])
         self.apertures = np.zeros(scanners, int)
         for n in trange(scanners, desc="Simulating", unit="scanner", disable=None):
             self.echoes[n], self.tissue[n], self.noise[n], self.apertures[n] = scenes.simulate(rng, size, device)
-        self.mixtures = np.zeros((MOST_APERTURES + 1, 3, MOST_APERTURES), np.float32)
-        for count in range(2, MOST_APERTURES + 1):
+        self.mixtures = np.zeros((MAX_APERTURES + 1, 3, MAX_APERTURES), np.float32)
+        for count in range(2, MAX_APERTURES + 1):
             self.mixtures[count, :, :count] = mixtures(count)
 
     def draw(self, batch: int) -> Examples:
@@ -56,7 +56,7 @@ class Bank:
         scanner, scene = rng.integers(len(self.noise), size=batch), rng.integers(scenes.SCENES, size=batch)
         count = self.apertures[scanner]
         mix = self.mixtures[count]
-        gain_shape = (batch, 1, MOST_APERTURES)
+        gain_shape = (batch, 1, MAX_APERTURES)
         scanner_at, scene_at = torch.tensor(np.stack([scanner, scene])).to(self.device, non_blocking=True)
 
         gains = np.exp(
@@ -69,13 +69,13 @@ class Bank:
             rng.normal(size=gain_shape) * self._uniform_or_zero(batch, 0.3, 0, 0.2)
             + 1j * rng.uniform(0, math.tau, gain_shape)
         )
-        dead = (np.arange(MOST_APERTURES) == rng.integers(count)[:, None, None]) & (rng.random((batch, 1, 1)) < 0.1)
+        dead = (np.arange(MAX_APERTURES) == rng.integers(count)[:, None, None]) & (rng.random((batch, 1, 1)) < 0.1)
         levels = mix * levels * ~(dead & (rng.random((batch, 1, 1)) < 0.5))
         clean = self._mixed(mix * gains * ~dead, self.echoes[scanner_at, scene_at])
         noise = self._mixed(levels, self.noise[scanner_at])
         noise = self._recoloured(
             noise,
-            self._mixed(levels, torch.randn(batch, MOST_APERTURES, *shape, dtype=noise.dtype, device=self.device)),
+            self._mixed(levels, torch.randn(batch, MAX_APERTURES, *shape, dtype=noise.dtype, device=self.device)),
         )
 
         z, x = (torch.linspace(0, 1, length, device=self.device) for length in shape)
@@ -145,7 +145,7 @@ class Bank:
         # A background far below the bright tissue, such as blood, is attenuated too, unless it is well above the noise.
         background = ((BACKGROUND_DB - 10 * (share * local_power).clamp(min=1e-12).log10()) / 6).clamp(0, 1)
         buried = ((CLEAR_DB - 10 * (share * local_power / noise_power).clamp(min=1e-12).log10()) / 5).clamp(0, 1)
-        kept = (kept * 10 ** (-background * buried)).clamp(min=LEAST_KEPT)
+        kept = (kept * 10 ** (-background * buried)).clamp(min=MIN_KEPT)
         return clean, ((kept * local_power + lesion_power) / (local_power + lesion_power).clamp(min=1e-12))[:, 0]
 
     def _recoloured(self, beamformed: Tensor, white: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from usct_edge.runtime.models.a2a.limits import MOST_APERTURES
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES
 from usct_edge.training.a2a.data.smoothing import smoothed
 
 ELEMENTS = 64
@@ -26,9 +26,9 @@ LOBE_MARGIN = 2.5  # Power is clutter where it exceeds this multiple of the powe
 class Scenes(NamedTuple):
     """The simulated scenes of one scanner, and a sample of its noise."""
 
-    echoes: Tensor  # (scene, MOST_APERTURES, H, W) complex, with zeros past the last aperture
+    echoes: Tensor  # (scene, MAX_APERTURES, H, W) complex, with zeros past the last aperture
     tissue: Tensor  # (scene, H, W): the share of the compound's local power that is not clutter
-    noise: Tensor  # (MOST_APERTURES, H, W) complex: the channels' noise, beamformed, of unit power
+    noise: Tensor  # (MAX_APERTURES, H, W) complex: the channels' noise, beamformed, of unit power
     apertures: int
 
 
@@ -101,7 +101,7 @@ def simulate(rng: np.random.Generator, size: int, device: torch.device) -> Scene
     tissue = _tissue_share(images[:-1].sum(1), positions, strength)
     if scanner.listeners[0] != slice(None):  # With a receive split, grating lobes hide clutter's incoherence.
         tissue = torch.ones_like(tissue)
-    images = F.pad(images, (0, 0, 0, 0, 0, MOST_APERTURES - scanner.apertures))
+    images = F.pad(images, (0, 0, 0, 0, 0, MAX_APERTURES - scanner.apertures))
     noise = images[-1] / images[-1, : scanner.apertures].abs().square().mean().sqrt()
     return Scenes(images[:SCENES], tissue, noise, scanner.apertures)
 
