@@ -12,7 +12,7 @@ import click
 
 from usct_edge.runtime.cli import STANDARD_OUTPUT
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.models.a2a.limits import WIDEST_RANGE_DB
+from usct_edge.runtime.models.a2a.limits import DYNAMIC_RANGE_DB, WIDEST_RANGE_DB
 from usct_edge.runtime.service import DEFAULT_URL
 
 
@@ -52,7 +52,9 @@ binding = click.option(
 key = click.option("--key", help="The array to read, if a file holds several suitable ones.")
 axes = click.option("--axes", help="The order of an IQ array's axes, if it is ambiguous, such as z,x,aperture,frame.")
 dynamic_range = click.option(
-    "--dynamic-range", type=Number(1, WIDEST_RANGE_DB), help="The B-mode dynamic range, in dB.  [default: 60]"
+    "--dynamic-range",
+    type=Number(1, WIDEST_RANGE_DB),
+    help=f"The B-mode dynamic range, in dB.  [default: {DYNAMIC_RANGE_DB:g}]",
 )
 pixel_mm = click.option("--pixel-mm", metavar="DZ,DX", help="The spacing of rows and columns, for IQ that has no grid.")
 regions = click.option("--regions", type=FILE, help="A file of masks to measure, each named roi_NAME.")

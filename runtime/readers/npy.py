@@ -81,7 +81,10 @@ def read_values(stream: Any, header: Header) -> NDArray[Any]:
 
 
 def array_in(content: NDArray[np.uint8]) -> NDArray[Any]:
-    """Return a view of the array in the .npy bytes `content`. Raises FrameError unless it fills them exactly."""
+    """Return a view of the array in the .npy bytes `content`.
+
+    Raises FrameError if the length of the data differs from what the header states.
+    """
     header = frame_header(start := io.BytesIO(content[:LONGEST_HEADER].tobytes()))
     if len(values := content[start.tell() :]) != header.nbytes:
         raise FrameError(

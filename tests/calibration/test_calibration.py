@@ -11,6 +11,8 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.support.iq_scenes import scene
 from usct_edge.calibration.lowering import Graph, lowered
+from usct_edge.export.criteria.a2a import A2ACriteria
+from usct_edge.export.criteria.mux import MuxCriteria
 from usct_edge.runtime import load
 from usct_edge.runtime.backends.graphs import rounded
 from usct_edge.runtime.backends.session import open_session
@@ -178,3 +180,14 @@ def test_it_says_when_the_result_is_slower(cli, iq_file, tmp_path, monkeypatch, 
     options = "--data", iq_file, "--precision", "fp16", "--frames", 2, "--mean", 50, "--worst", 50, "--phase", 3
     said = cli("calibrate", "a2a", *options, "--output", tmp_path / "a.onnx").output
     assert f"takes {1e3 * result_s} ms, and took 2.0 ms" in said and ("SLOWER" in said) == is_slower
+
+
+def test_the_help_states_the_default_budgets(cli):
+    """The help cannot import them, as it must load nothing heavy."""
+    said, mux, a2a = " ".join(cli("calibrate", "--help").output.split()), MuxCriteria.budget, A2ACriteria.budget
+    for default in (
+        f"{mux.mean:g} m/s, or {a2a.mean:g} dB",
+        f"{mux.worst:g} m/s, or {a2a.worst:g} dB",
+        f"{a2a.phase_rad:g} rad",
+    ):
+        assert f"[default: {default}]" in said

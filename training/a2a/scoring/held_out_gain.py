@@ -15,15 +15,14 @@ BEYOND_CHANCE = 12  # Noise alone exceeds this coherence threshold about once in
 
 @torch.no_grad()
 def held_out_gain_db(denoise: Callable[[Tensor], Tensor], frame: Tensor, survey: Survey, apertures: int) -> float:
-    """Return how much denoising improves the prediction of one half of the sub-apertures from the other, in dB.
+    """Return by how many dB denoising one half of the sub-apertures improves its prediction of the other half.
 
-    The compound of the even sub-apertures of `frame` (N, H, W, 2) predicts that of the odd ones, and the reverse. Only
-    held-out pixels count, weighted by inverse local power, and each prediction gets its least-squares gain. The
-    target's own noise stays in both errors, so the result is far smaller than the reduction in true error. It is 0 if
-    the halves have no signal in common.
+    The halves are the even and the odd sub-apertures of `frame`, (N, H, W, 2), and each predicts the other. Only held-
+    out pixels count, weighted by inverse local power, and each image gets its least-squares scale factor. The target's
+    own noise stays in both errors, so the figure is far smaller than the fall in true error.
 
-    `denoise` takes and returns (`apertures`, H, W, 2). Half of a two-aperture frame is only one sub-aperture, so
-    `denoise` is given copies of the half's compound, with fresh noise that cancels in their sum.
+    `denoise` takes and returns (`apertures`, H, W, 2). A half may have only one sub-aperture, so for any N it is given
+    copies of the half's compound, with fresh noise that sums to zero.
     """
     iq = torch.view_as_complex(frame)
     errors = torch.zeros(2, device=frame.device)

@@ -89,7 +89,10 @@ def changes(before: Geometry, after: Geometry) -> str:
 
 
 def _picks_us(frame: NDArray[np.float32], geometry: Geometry) -> NDArray[np.float64]:
-    """Return the sub-sample arrival time of each trace's highest peak, (path, source, receiver); NaN if silent."""
+    """Return the arrival times in us, (path, source, receiver). A silent trace gives NaN.
+
+    Each is the time of the low-passed trace's maximum, interpolated between samples, less PEAK_LAG_PERIODS.
+    """
     width = SMOOTHING_PERIODS * geometry.rate_mhz / geometry.pulse_mhz
     smooth = gaussian_filter1d(frame, width, axis=2, mode="constant")
     peak = smooth.argmax(2)[:, :, None].clip(1, geometry.samples - 2)

@@ -15,9 +15,9 @@ def geometry_of(data: Path, given: Path | None, otherwise: Geometry | None = Non
 
 
 def require_geometry(data: Path, geometry: Geometry) -> None:
-    """Refuse data whose geometry.toml describes another scanner.
+    """Raise UsctError if the folder `data` has a geometry.toml that disagrees with `geometry`.
 
-    Arrival times may differ by half a period, because `geometry` may have been fitted.
+    Predicted arrivals may differ by half a period of the pulse, because `geometry` may have been fitted.
     """
     if not (data / GEOMETRY_FILE).exists():
         return

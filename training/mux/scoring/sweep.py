@@ -126,7 +126,10 @@ class EnginePredictor:
         return torch.from_numpy(np.stack(predicted)).to(frames.device)
 
     def _reconstruct(self, findings: Findings, frame: NDArray[np.float32], damage: Damage) -> tuple[Map, Map | None]:
-        """Return one frame's map and uncertainty, and add its probe health to `findings`."""
+        """Return the map and the uncertainty of an already damaged frame, even if its health rejects it.
+
+        Its verdict is counted in `findings`, as is how well the elements named as failed match the true `damage`.
+        """
         try:
             result = self.engine(frame)
             maps = (result.sos, result.uncertainty_m_s)
