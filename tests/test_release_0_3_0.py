@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -72,7 +73,8 @@ def test_its_checkpoints_and_onnx_files_give_the_same_results(stored, small):
 def test_its_probe_store_gives_the_same_results(stored, release, cli, tmp_path, is_old_engine):
     folder, answers = stored
     engine = release / "runtime/bundled/a2a.onnx" if is_old_engine else "a2a"
-    options = "--input", folder / "iq.npy", "--probe", "P", "--store", folder / "store", "--output", tmp_path
+    store = shutil.copytree(folder / "store", tmp_path / "store")  # Each engine then meets format 1.
+    options = "--input", folder / "iq.npy", "--probe", "P", "--store", store, "--output", tmp_path
     cli("run", "--engine", engine, *options)
     assert abs(answers["store"] - load("a2a", "cpu")(IQ).iq).max() > 0.01
     np.testing.assert_allclose(np.load(tmp_path / "iq_000000.npy"), answers["store"], atol=1e-4)

@@ -97,6 +97,11 @@ class Model(ABC, Generic[AnyEngine]):
         return None
 
     @property
+    def is_fitted(self) -> bool:
+        """Whether the engine's adaptable weights were fitted to frames, and so are not the network's starting ones."""
+        return False
+
+    @property
     def why_no_updates(self) -> str | None:
         """The reason why this engine can take no test-time updates, or None if it can."""
         return None if self.engine.manifest.adaptable else "This kind of model takes no updates."

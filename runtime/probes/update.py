@@ -5,8 +5,10 @@ from typing import Any
 import msgspec
 
 from usct_edge.runtime.core.errors import CheckError
-from usct_edge.runtime.core.manifest import FORMAT_VERSION, Tensor, Versioned, sha256
+from usct_edge.runtime.core.manifest import Tensor, Versioned, sha256
+from usct_edge.runtime.probes.acquisition import UNKNOWN
 
+FORMAT_VERSION = 2
 MAX_BYTES = 1_000_000
 
 
@@ -15,7 +17,7 @@ class UpdateError(CheckError):
 
 
 class Update(msgspec.Struct, frozen=True):
-    """New adaptable weights for one probe, with the data needed to verify them."""
+    """New adaptable weights for one probe and acquisition, with the data needed to verify them."""
 
     probe: str
     base_sha256: str  # as in the manifest of the model that it was fitted with
@@ -23,6 +25,8 @@ class Update(msgspec.Struct, frozen=True):
     adaptable: dict[str, Tensor]
     answer: dict[str, bytes]  # the trainer's outputs for the test frame, as `selftest.record` stores them
     provenance: dict[str, Any]
+    acquisition: str = UNKNOWN  # of the frames that it was fitted to; format 1 did not record it
+    acquisition_since: int | None = None  # as in the probe's status before those frames were fetched
 
 
 class _Sealed(Versioned):

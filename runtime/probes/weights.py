@@ -1,19 +1,25 @@
-"""The choice of the weights that serve one probe: updates, roll-backs and the hold on updates.
+"""The choice of the weights that serve one probe at each acquisition: updates, roll-backs and the hold on updates.
 
-Each set of weights has its own engine, which never changes. A swap is therefore one assignment, and a frame is served
-by the engine that it was given. A frame never sees two sets of weights, and never waits for a trainer.
+The store decides, and is consulted for every frame, so all the services on one store agree. Each set of weights has its
+own engine, which never changes, so a frame never sees two sets of weights. A frame never waits for a trainer.
 """
 
 import logging
 import threading
+from itertools import count
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from usct_edge.runtime.engines.engine import Engine
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.base import Model
-from usct_edge.runtime.probes.store import Entry, Store, StoreError
+from usct_edge.runtime.probes.acquisition import UNKNOWN, acquisition_of
+from usct_edge.runtime.probes.store import HELD, OUTDATED, Entry, Store, Stored, StoreError
 from usct_edge.runtime.probes.update import Update, UpdateError, unsealed
 from usct_edge.runtime.probes.update_checks import engine_with
+
+MAX_ACQUISITIONS = 16  # in memory for each probe. It is more than the frames that can be on their way to the engine.
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +31,17 @@ class Serving(NamedTuple):
     weights: str  # the SHA-256 of an update, or of the engine's file
 
 
+class Choice(NamedTuple):
+    """The weights that serve one acquisition, and the state of the store from which they were chosen."""
+
+    serving: Serving
+    stored: Stored = Stored()
+    fault: str | None = None  # why stored weights are not in service
+    turn: int = -1  # A choice that was begun later has a higher turn.
+
+
 class ProbeWeights:
-    """One probe's active weights and history.
+    """One probe's active weights and history, for each acquisition.
 
     With no `store` or no probe name, it serves only the engine's own weights.
     """
@@ -35,13 +50,16 @@ class ProbeWeights:
         self.probe = probe
         self.model = model
         self.store = store
-        self.serving = self.built_in = Serving(model.engine, model.engine.backend.digest)
-        self.is_held = False  # A roll-back puts further updates on hold.
-        self.fault: str | None = None  # why stored weights are not in service
-        self.history: list[Entry] = []
-        self._has_unstored_roll_back = False
-        self._is_loaded = False
-        self._change_lock = threading.Lock()
+        self.built_in = Serving(model.engine, model.engine.backend.digest)
+        self.last_served: str | None = None  # the acquisition of the latest served frame
+        self._stored = Stored()
+        self._choices: dict[str, Choice] = {}  # by acquisition
+        self._turns = count()
+        self._offered = self.built_in  # the update that is being stored, so that no frame has to load it again
+        self._unusable: dict[str, str] = {}  # why stored updates failed their checks, by their SHA-256
+        self._unstored_roll_backs: frozenset[str] = frozenset()
+        self._choices_lock = threading.Lock()  # It is never held during disk I/O.
+        self._change_lock = threading.Lock()  # No frame takes it.
 
     @property
     def why_no_updates(self) -> str | None:
@@ -55,22 +73,38 @@ class ProbeWeights:
     @property
     def must_stay_in_memory(self) -> bool:
         """Whether eviction would lose state: a roll-back is not stored, or a change is in progress."""
-        return self._has_unstored_roll_back or self._change_lock.locked()
+        return bool(self._unstored_roll_backs) or self._change_lock.locked()
 
-    def load(self) -> None:
-        """Put the stored weights in service. Only the first call does anything, and later ones wait for it."""
-        if self._is_loaded:
-            return
-        with self._change_lock:
-            if not self._is_loaded and self.store is not None and self.probe is not None:
-                try:
-                    self.is_held = self.store.is_held(self.probe)
-                    self.history = self.store.history(self.probe)
-                except StoreError as error:
-                    self.fault = f"The engine's own weights are in service. {error}"
-                    log.error("%s", self.fault)
-                self._restore(self.store)
-            self._is_loaded = True
+    @property
+    def acquisition(self) -> str:
+        """The acquisition of the latest served frame or, before any, that of the newest stored update."""
+        history = self._stored.history
+        return self.last_served or (history[0].acquisition if history else UNKNOWN)
+
+    def chosen(self, acquisition: str) -> Choice:
+        """Return the latest choice that `load` made for an acquisition. It reads no file and takes no lock."""
+        return self._choices.get(acquisition) or Choice(self.built_in)
+
+    def load(self, acquisition: str | None = None) -> Choice:
+        """Put the weights that the store now has for an acquisition in service. The default is `self.acquisition`."""
+        if self.store is None or self.probe is None:
+            return Choice(self.built_in)
+        turn = next(self._turns)
+        unstored = self._unstored_roll_backs  # A roll-back leaves this set only once the store has it.
+        fault = None
+        try:
+            stored = self._stored = self.store.read(self.probe, self._stored)
+        except StoreError as error:
+            stored = Stored()
+            fault = f"The engine's own weights are in service. {error}"
+        if unstored:
+            history = (replace(each, rolled_back=True) if each.weights in unstored else each for each in stored.history)
+            stored = stored._replace(is_held=True, history=tuple(history))
+        acquisition = acquisition or self.acquisition
+        serving, passed_over = self._newest_usable(self.store, stored.history_at(acquisition))
+        choice = Choice(serving, stored, fault or passed_over, turn)
+        self._put_in_service(acquisition, choice)
+        return choice
 
     def offer(self, weights: str, update: Update, content: bytes, recent: Served | None) -> None:
         """Check an update on a `recent` frame, store it, and put it in service. Raises UpdateError if it is refused.
@@ -81,43 +115,55 @@ class ProbeWeights:
             probe, store = self._require_updates()
             if recent is None:
                 raise UpdateError(f"The update is for the probe {probe!r}, which is not in use here.")
-            if self.is_held:
-                raise UpdateError("Updates are held since a roll-back. To take them again: usct-edge rollback --resume")
-            if update.parent != self.serving.weights:
-                raise UpdateError("The update was judged against weights that are no longer active. Fit it again.")
+            if (in_use := acquisition_of(recent.frame.grid)) != update.acquisition:
+                raise UpdateError(
+                    f"The update was fitted at {update.acquisition}, but the probe is in use at {in_use}. Fit it "
+                    "again, with this release's usct-edge adapt."
+                )
+            current = self.load(in_use)
+            if current.stored.is_held:
+                raise UpdateError(HELD)
+            if update.parent != current.serving.weights:
+                raise UpdateError(OUTDATED)
             engine = engine_with(update, self.model.engine)
             if harm := self.model.harm_of_update(engine, recent):
                 raise UpdateError(harm)
-            store.add(weights, update, content)
-            self.serving = Serving(engine, weights)
-            self.fault = None
-            self.history = store.history(probe)
+            self._offered = Serving(engine, weights)
+            try:
+                store.add(weights, update, content, current.stored)
+                self._unusable.pop(weights, None)
+                self.load(in_use)
+            finally:
+                self._offered = self.built_in
 
     def roll_back(self) -> None:
         """Return to the previous weights, and hold further updates, or the trainer would undo this within seconds."""
         with self._change_lock:
-            (probe, store) = self._require_updates()
-            outgoing = self.serving
+            probe, store = self._require_updates()
+            outgoing = self.load(acquisition := self.acquisition).serving
             if outgoing is self.built_in:
-                raise UpdateError(f"The probe {probe!r} is on the engine's own weights, and there are none before.")
-            for entry in self.history:
-                entry.rolled_back |= entry.weights == outgoing.weights
-            self.is_held = True
-            self._restore(store)
+                raise UpdateError(
+                    f"The probe {probe!r} is on the engine's own weights at {acquisition}, and there are none before."
+                )
+            self._unstored_roll_backs |= {outgoing.weights}
+            self.load(acquisition)
             try:  # This comes last, so that a full disk cannot keep bad weights in service.
-                store.roll_back(probe, outgoing.weights)
+                self._store_roll_backs(store, probe)
             except StoreError as error:
-                self._has_unstored_roll_back = True
-                raise StoreError(f"The roll-back is in force, but a restart would undo it. {error}") from error
+                raise StoreError(
+                    f"The roll-back is in force, but only in this service, and a restart would undo it. {error}"
+                ) from error
 
     def resume(self) -> None:
         """End the hold that a roll-back began."""
         with self._change_lock:
             probe, store = self._require_updates()
-            if not self.is_held:
+            if not self.load().stored.is_held:
                 raise UpdateError(f"Updates for the probe {probe!r} are not held. Check its name.")
+            if self._unstored_roll_backs:
+                self._store_roll_backs(store, probe)
             store.resume(probe)
-            self.is_held = False
+            self.load()
 
     def _require_updates(self) -> tuple[str, Store]:
         if reason := self.why_no_updates:
@@ -125,16 +171,54 @@ class ProbeWeights:
         assert self.probe is not None and self.store is not None
         return self.probe, self.store
 
-    def _restore(self, store: Store) -> None:
-        """Serve the newest stored weights that were not rolled back, and that still pass their checks here."""
-        for entry in (entry for entry in self.history if not entry.rolled_back):
-            try:
-                weights, update = unsealed(store.content(entry.weights))
-                if (weights, update.probe) != (entry.weights, self.probe):
-                    raise UpdateError("They are filed under another name or probe than their own.")
-                self.serving = Serving(engine_with(update, self.model.engine), weights)
+    def _store_roll_backs(self, store: Store, probe: str) -> None:
+        store.roll_back(probe, self._unstored_roll_backs)
+        self._unstored_roll_backs = frozenset()
+
+    def _newest_usable(self, store: Store, history: list[Entry]) -> tuple[Serving, str | None]:
+        """Return the newest weights that were not rolled back and pass their checks, and why any newer ones failed."""
+        fault = None
+        for entry in (entry for entry in history if not entry.rolled_back):
+            if (reason := self._unusable.get(entry.weights)) is None:
+                try:
+                    return self._serving_of(store, entry), fault
+                except UpdateError as error:
+                    reason = self._unusable[entry.weights] = str(error)
+                except StoreError as error:
+                    reason = str(error)
+            fault = f"The stored weights {entry.weights[:12]} were passed over for older ones. {reason}"
+        return self.built_in, fault
+
+    def _serving_of(self, store: Store, entry: Entry) -> Serving:
+        """Return the engine of a stored update, which is loaded and checked unless it is in memory."""
+        for serving in (self._offered, self.chosen(entry.acquisition).serving):
+            if serving.weights == entry.weights:
+                return serving
+        weights, update = unsealed(store.content(entry.weights))
+        if (weights, update.probe, update.acquisition) != (entry.weights, self.probe, entry.acquisition):
+            raise UpdateError("They are filed under another name, probe or spacing than their own.")
+        return Serving(engine_with(update, self.model.engine), weights)
+
+    def _put_in_service(self, acquisition: str, choice: Choice) -> None:
+        """Keep a choice unless one that began later is already kept, and log any new reason for unused weights."""
+        with self._choices_lock:
+            previous = self.chosen(acquisition)
+            if choice.turn < previous.turn:
                 return
-            except (UpdateError, StoreError) as error:
-                self.fault = f"The stored weights {entry.weights[:12]} were passed over for older ones. {error}"
-                log.error("%s", self.fault)
-        self.serving = self.built_in
+            choices = dict(self._choices)
+            if acquisition not in choices and len(choices) >= MAX_ACQUISITIONS:
+                # A choice of the engine's own weights goes first, because `chosen` gives those without it.
+                del choices[
+                    min(choices, key=lambda key: (choices[key].serving is not self.built_in, choices[key].turn))
+                ]
+            self._choices = choices | {acquisition: choice}
+        stored = choice.stored
+        if choice.fault and choice.fault != previous.fault:
+            log.error("%s", choice.fault)
+        elif previous.turn < 0 and (stored.history or stored.of_other_fits) and not stored.history_at(acquisition):
+            log.warning(
+                "The probe %r is on the engine's own weights at %s. Its stored weights are for %s.",
+                self.probe,
+                acquisition,
+                ", ".join(sorted({entry.acquisition for entry in stored.history})) or "another fit or network",
+            )

@@ -104,7 +104,7 @@ class Pipeline:
         fault = frame.fault
         if fault is None:
             try:
-                probe = self.roster.in_use(frame.probe)
+                probe = self.roster.in_use(frame.probe, frame.grid)
             except FrameError as error:
                 fault = error.fault
         with self._changed:

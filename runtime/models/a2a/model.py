@@ -80,6 +80,10 @@ class A2AModel(Model[A2AEngine]):
         return self.engine.manifest.probe
 
     @property
+    def is_fitted(self) -> bool:
+        return "held_out_gain_db" in self.engine.manifest.provenance
+
+    @property
     def why_no_updates(self) -> str | None:
         if self.engine.manifest.preset != "edge":
             return "Only the edge denoiser takes updates."

@@ -3,14 +3,18 @@
 import gc
 import json
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import count
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.runtime.kills import kill_services
 from tests.support import doubles
@@ -18,15 +22,21 @@ from tests.support.iq_scenes import scene
 from tests.support.service import Service, made_update, spoiled_updates, variant
 from usct_edge.runtime import load
 from usct_edge.runtime.core.errors import CheckError, UsctError
+from usct_edge.runtime.core.grid import Grid
+from usct_edge.runtime.core.manifest import sha256
 from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.engines.outcome import Ticket
 from usct_edge.runtime.models.registry import model_of
-from usct_edge.runtime.probes import store
+from usct_edge.runtime.probes import database, store, weights
+from usct_edge.runtime.probes.acquisition import acquisition_of
 from usct_edge.runtime.probes.roster import MAX_PROBES, Roster
-from usct_edge.runtime.probes.update import UpdateError
+from usct_edge.runtime.probes.update import UpdateError, unsealed
 
 FRAME = scene(shape=(72, 80))[0]
 PROBE = "../P4'; <2>"
+NUMBERS = count()
+FINE, COARSE = (Grid.even(FRAME.shape[1:], (step, 0.3)) for step in (0.1, 0.2))
+SECTOR = Grid(FINE.rows_m, FINE.columns, (0.0, 0.0))
 
 
 def expected(number):
@@ -37,17 +47,45 @@ def roster_of(engine, folder, probe=PROBE):
     return Roster(model_of(engine), folder, probe)
 
 
-def served(roster, probe=PROBE, **facts):
-    return roster.in_use(probe).serve(Frame("test", 0, FRAME, probe=probe, **facts), Ticket(uuid.uuid4(), 0, "model"))
+def served(roster, probe=PROBE, grid=None, **facts):
+    frame = Frame("test", 0, FRAME, grid, probe, **facts)
+    return roster.in_use(probe, grid).serve(frame, Ticket(uuid.uuid4(), next(NUMBERS), "model"))
 
 
-def offer(roster, number, probe=PROBE):
-    roster.offer(made_update(number, probe, served(roster, probe).weights))
+def offer(roster, number, probe=PROBE, grid=None):
+    roster.offer(made_update(number, probe, served(roster, probe, grid).weights, acquisition=acquisition_of(grid)))
 
 
-def assert_serves(roster, number, probe=PROBE):
+def like(engine, digest, number=None):
+    """Return the engine of another file with the same weights or, with a `number`, of a later fit."""
+    manifest = engine.manifest
+    if number is not None:
+        update = unsealed(made_update(number, PROBE, ""))[1]
+        provenance = {"held_out_gain_db": 1.0}
+        manifest = replace(manifest, adaptable=update.adaptable, self_test=update.answer, provenance=provenance)
+    backend = engine.backend.updated(manifest)
+    backend.digest = digest
+    return engine.with_backend(backend)
+
+
+def store_of_format_1(folder, parent, numbers):
+    """Write a store as release 0.3.0 did, in which the probe is held and its last update is rolled back."""
+    with closing(sqlite3.connect(folder / "probes.sqlite")) as connection, connection:
+        database.MIGRATIONS[0](connection)
+        connection.execute("PRAGMA user_version = 1")
+        connection.execute("INSERT INTO holds VALUES (?)", (PROBE,))
+        for number in numbers:
+            update = json.loads(made_update(number, PROBE, parent))["update"]
+            del update["acquisition"], update["acquisition_since"]
+            parent = sha256(body := json.dumps(update).encode())
+            content = b'{"format_version":1,"sha256":"%s","update":%s}' % (parent.encode(), body)
+            row = PROBE, update["base_sha256"], parent, "2026-01-01T00:00:00+00:00", number == numbers[-1], content
+            connection.execute("INSERT INTO updates VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+
+
+def assert_serves(roster, number, probe=PROBE, grid=None):
     wanted = roster.model.engine(FRAME).iq if number is None else expected(number)
-    np.testing.assert_allclose(served(roster, probe).result.iq, wanted, atol=1e-4)
+    np.testing.assert_allclose(served(roster, probe, grid).result.iq, wanted, atol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +114,137 @@ def test_each_probe_gets_its_own_weights_back_after_others_and_after_a_restart(d
             assert_serves(each, number, f"probe {number}")
         assert_serves(each, None, "a new one")
         assert_serves(each, None, None)
-    assert [path.name for path in tmp_path.iterdir()] == ["probes.sqlite"]
+    assert {path.name.partition("-")[0] for path in tmp_path.iterdir()} == {"probes.sqlite"}
+
+
+def test_an_acquisition_is_the_spacing_whatever_the_size_origin_or_precision():
+    axis = np.arange(300) * 0.1925e-3
+    grids = [
+        Grid.of((start + axis[:size]).astype(kind), axis[::-1])
+        for start, size, kind in ((0, 300, "f8"), (0.01, 200, "f4"), (0.03, 99, "f4"))
+    ]
+    assert set(map(acquisition_of, grids)) == {"0.193 x -0.193 mm"}
+    texts = list(map(acquisition_of, (FINE, SECTOR, None, Grid.even((1, 2), (1, 1)))))
+    assert texts == ["0.1 x 0.3 mm", "0.1 mm x 0.0172 degrees", "unknown spacing", "0 x 1 mm"]
+
+
+def test_weights_serve_only_the_spacing_that_they_were_fitted_at(denoiser, tmp_path, caplog):
+    offer(roster := roster_of(denoiser, tmp_path), 0, grid=FINE)
+    for grid in (COARSE, SECTOR, None):
+        assert_serves(roster, None, grid=grid)
+    assert "own weights at 0.2 x 0.3 mm. Its stored weights are for 0.1 x 0.3 mm" in caplog.text
+    offer(roster, 1, grid=COARSE)
+    for each in (roster, roster_of(denoiser, tmp_path)):
+        for number, grid in ((0, FINE), (1, COARSE), (None, None)):
+            assert_serves(each, number, grid=grid)
+    roster_of(denoiser, tmp_path).named(PROBE).weights.roll_back()  # With no frame yet, it takes the newest update.
+    assert_serves(roster, None, grid=COARSE)
+    assert_serves(roster, 0, grid=FINE)
+
+
+def test_an_update_is_refused_if_the_spacing_changed_and_came_back_during_its_fit(denoiser, tmp_path):
+    served(roster := roster_of(denoiser, tmp_path), grid=FINE)
+    began = roster.last_used.status()
+    served(roster, grid=COARSE), served(roster, grid=FINE)
+    facts = {"acquisition": began.acquisition, "acquisition_since": began.acquisition_since}
+    with pytest.raises(UpdateError, match="changed during the fit"):
+        roster.offer(made_update(0, PROBE, began.active, **facts))
+
+
+def test_a_queued_frame_keeps_its_weights_and_the_engine_s_thread_loads_none(denoiser, tmp_path, monkeypatch):
+    offer(roster_of(denoiser, tmp_path), 0, grid=FINE)
+    probe = (roster := roster_of(denoiser, tmp_path, None)).in_use(PROBE, FINE)
+    for step in range(1, 2 * weights.MAX_ACQUISITIONS):
+        roster.in_use(PROBE, Grid.even((2, 2), (step, step)))
+    monkeypatch.delattr(database.Database, "_connection")
+    result = probe.serve(Frame("test", 0, FRAME, FINE), Ticket(uuid.uuid4(), 0, "model")).result
+    np.testing.assert_allclose(result.iq, expected(0), atol=1e-4)
+
+
+def test_weights_serve_every_file_of_the_fit_that_they_improved_and_no_newer_fit(denoiser, tmp_path):
+    offer(roster_of(denoiser, tmp_path), 0)
+    assert_serves(roster_of(like(denoiser, "another file"), tmp_path), 0)
+    assert_serves(newer := roster_of(like(denoiser, "a newer fit", 1), tmp_path), 1)
+    with pytest.raises(UsctError, match="another fit"):
+        newer.require_stored(PROBE)
+    offer(newer, 2)
+    assert_serves(newer, 2)
+    assert_serves(roster_of(denoiser, tmp_path), 0)
+
+
+def test_a_store_of_format_1_opens_whole_and_serves_only_where_it_fits(denoiser, tmp_path):
+    store_of_format_1(tmp_path, "its file", [0, 1, 2])
+    for engine in (denoiser, like(denoiser, "its file", 3)):
+        assert_serves(roster := roster_of(engine, tmp_path), 1)
+        status = roster.last_used.status()
+        assert status.held and [entry.rolled_back for entry in status.history] == [True, False, False]
+        assert_serves(roster, None, grid=FINE)
+    assert_serves(roster_of(like(denoiser, "a newer fit", 4), tmp_path), 4)
+
+
+KILLED_MIGRATION = """
+import os, pathlib, sys
+from usct_edge.runtime.probes import database
+def killed(connection):
+    connection.execute("UPDATE updates SET content = zeroblob(1e6)")  # This is too much for SQLite's cache.
+    os._exit(9)
+database.MIGRATIONS += (killed,)
+database.Database(pathlib.Path(sys.argv[1])).revision()
+"""
+
+
+def test_a_killed_migration_changes_nothing_and_several_services_may_migrate_at_once(denoiser, tmp_path):
+    store_of_format_1(tmp_path, "its file", [0, 1, 2])
+    path = tmp_path / "probes.sqlite"
+    assert subprocess.run([sys.executable, "-c", KILLED_MIGRATION, path]).returncode == 9
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
+        connection.execute("PRAGMA journal_mode = DELETE")
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: database.Database(path).revision(), range(4)))) == 1
+    assert_serves(roster_of(denoiser, tmp_path), 1)
+
+
+def test_a_roll_back_and_its_hold_reach_another_service_by_its_next_frame(denoiser, tmp_path):
+    one, other = roster_of(denoiser, tmp_path), roster_of(denoiser, tmp_path)
+    offer(one, 0), offer(other, 1)
+    assert_serves(one, 1)
+    one.named(PROBE).weights.roll_back()
+    with closing(sqlite3.connect(tmp_path / "probes.sqlite")) as writer:
+        writer.execute("BEGIN EXCLUSIVE")  # A third service is in the middle of a write.
+        assert_serves(other, 0)
+    assert other.last_used.status().held
+    with pytest.raises(UpdateError, match="held"):
+        offer(other, 2)
+    other.named(PROBE).weights.resume()
+    offer(one, 2)
+    assert_serves(other, 2)
+
+
+@pytest.mark.parametrize(("is_resumed", "words"), [(False, "held"), (True, "no longer active")])
+def test_no_update_is_stored_past_a_roll_back_that_came_during_its_checks(
+    denoiser, tmp_path, monkeypatch, is_resumed, words
+):
+    def roll_back_elsewhere(*_):
+        one.named(PROBE).weights.roll_back()
+        if is_resumed:
+            one.named(PROBE).weights.resume()
+
+    offer(one := roster_of(denoiser, tmp_path), 0)
+    monkeypatch.setattr((other := roster_of(denoiser, tmp_path)).model, "harm_of_update", roll_back_elsewhere)
+    with pytest.raises(UpdateError, match=words):
+        offer(other, 1)
+    assert_serves(other, None)
+    assert len(other.last_used.status().history) == 1
+
+
+def test_a_store_that_is_deleted_under_a_service_is_made_again(denoiser, tmp_path):
+    offer(roster := roster_of(denoiser, tmp_path), 0)
+    for path in list(tmp_path.iterdir()):
+        path.unlink()
+    assert_serves(roster, None)
+    offer(roster, 1)
+    assert_serves(roster_of(denoiser, tmp_path), 1)
 
 
 def test_rolling_back_steps_through_a_bounded_history_and_holds_off_the_trainer(denoiser, tmp_path, monkeypatch):
@@ -98,9 +266,10 @@ def test_rolling_back_steps_through_a_bounded_history_and_holds_off_the_trainer(
 
 
 def test_a_store_that_cannot_be_written_takes_no_update_but_still_rolls_back(denoiser, tmp_path, monkeypatch):
-    offer(roster := roster_of(denoiser, tmp_path), 0)
+    offer(roster_of(denoiser, tmp_path), 0)
     connect = sqlite3.connect
-    monkeypatch.setattr(sqlite3, "connect", lambda path: connect(f"file:{path}?mode=ro", uri=True))
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **how: connect(f"file:{path}?mode=ro", uri=True, **how))
+    roster = roster_of(denoiser, tmp_path)
     with pytest.raises(store.StoreError):
         offer(roster, 1)
     assert_serves(roster, 0)
@@ -111,6 +280,11 @@ def test_a_store_that_cannot_be_written_takes_no_update_but_still_rolls_back(den
         served(roster, f"other {number}")
     assert_serves(roster, None)
     assert roster.named(PROBE).status().held
+    monkeypatch.undo()
+    with pytest.raises(store.StoreError):  # This closes the last read-only connection.
+        roster.named(PROBE).weights.resume()
+    roster.named(PROBE).weights.resume()
+    assert_serves(roster_of(denoiser, tmp_path), None)
 
 
 def test_an_update_that_waits_for_the_disk_holds_up_no_other_probe(denoiser, tmp_path, monkeypatch):
@@ -139,10 +313,11 @@ def test_a_probe_whose_last_frame_is_a_day_old_is_not_in_use(denoiser, tmp_path)
 def test_damaged_stored_weights_are_passed_over_aloud(denoiser, tmp_path, caplog):
     offer(roster := roster_of(denoiser, tmp_path), 0)
     offer(roster, 1)
-    with closing(sqlite3.connect(tmp_path / "probes.sqlite")) as database, database:
-        database.execute("UPDATE updates SET content = substr(content, 1, 999) WHERE number = 2")
+    with closing(sqlite3.connect(tmp_path / "probes.sqlite")) as connection, connection:
+        connection.execute("UPDATE updates SET content = substr(content, 1, 999) WHERE number = 2")
     assert_serves(roster := roster_of(denoiser, tmp_path), 0)
     assert "passed over" in roster.named(PROBE).status().fault and "passed over" in caplog.text
+    (tmp_path := tmp_path / "another").mkdir()
     (tmp_path / "probes.sqlite").write_text("not a database" * 99)
     assert_serves(roster := roster_of(denoiser, tmp_path), None)
     assert "move it away" in roster.named(PROBE).status().fault and "move it away" in caplog.text
@@ -152,7 +327,7 @@ def test_damaged_stored_weights_are_passed_over_aloud(denoiser, tmp_path, caplog
 
 
 @pytest.mark.parametrize("binding", ["cuda-bindings", "pycuda"])
-def test_a_plan_takes_updates_with_no_new_build_and_leaks_nothing(cli, monkeypatch, tmp_path, binding):
+def test_a_plan_takes_updates_with_no_new_build_and_leaks_nothing(cli, denoiser, monkeypatch, tmp_path, binding):
     device = doubles.install(monkeypatch)
     build = "export", "tensorrt", "a2a", "--largest", "4,128,128", "--output"
     cli(*build, tmp_path / "a.plan"), cli(*build, tmp_path / "fixed.plan", "--fixed-weights")
@@ -164,6 +339,7 @@ def test_a_plan_takes_updates_with_no_new_build_and_leaks_nothing(cli, monkeypat
             assert_serves(roster, number)
         roster.named(PROBE).weights.roll_back()
         assert_serves(roster, 1)
+        assert_serves(roster_of(denoiser, tmp_path), 1)  # The plan and its ONNX file share their updates.
         np.testing.assert_allclose(engine(FRAME).iq, fixed(FRAME).iq, atol=1e-4)
         with pytest.raises(UpdateError, match="--fixed-weights"):
             offer(roster_of(fixed, tmp_path), 0)

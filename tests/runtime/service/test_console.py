@@ -83,7 +83,8 @@ def test_an_operator_can_watch_window_freeze_snapshot_and_roll_back(page, tmp_pa
             page.get_by_text("Reset window").click()
             page.get_by_text("Freeze").click()
             expect(state).to_contain_text("FROZEN")
-            frozen, weights = canvas(page), service.client.offer(made_update(0, MARKUP, service.active()))["active"]
+            update = made_update(0, MARKUP, service.active(), acquisition="0.1 x 0.2 mm")
+            frozen, weights = canvas(page), service.client.offer(update)["active"]
             expect(page.locator("#weights")).to_have_text(weights[:12])
             with page.expect_download() as download:
                 page.get_by_text("Snapshot").click()

@@ -7,6 +7,7 @@ from itertools import count, islice
 from types import SimpleNamespace
 
 import msgspec
+import numpy as np
 import pytest
 import torch
 
@@ -15,7 +16,9 @@ from tests.support.service import COMMAND, Service, eventually, made_update
 from usct_edge.runtime import Client, load
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.models.registry import model_of
 from usct_edge.runtime.probes.probe import WeightStatus
+from usct_edge.runtime.probes.roster import Roster
 from usct_edge.runtime.service.client import Unreachable
 from usct_edge.training.a2a.fitting import adapter as adapting
 from usct_edge.training.a2a.models.checkpoint import starting_weights
@@ -43,14 +46,15 @@ def test_a_new_probe_improves_on_frames_that_the_trainer_never_saw(tmp_path):
         rounds = adapter(service).rounds(rest_s=1000)
         assert "none is named" in next(rounds).message
         before, _ = service.client(unseen)
-        service.client(scene()[0], "P")
+        service.client(scene()[0], "P", (0.1, 0.3))
         assert (done := next(rounds)).outcome == "accepted"
-        after, line = service.client(unseen, "P")
+        np.testing.assert_array_equal(service.client(unseen, "P", (0.2, 0.3))[0], before)
+        after, line = service.client(unseen, "P", (0.1, 0.3))
         assert line["weights"] == done.weights and error_db(after, clean) < error_db(before, clean) - 2
 
         service.client(scene()[0] - scene()[1], "noise alone")
         assert next(rounds).outcome == "kept" and service.client.status()["weights"]["built_in"]
-        service.client(unseen, "P"), service.client.roll_back()
+        service.client(unseen, "P", (0.1, 0.3)), service.client.roll_back()
         assert "held" in next(rounds).message
         other = load_checkpoint(model_path("a2a", ".pt"))
         other.network.anatomy.narrow.bias.data += 1
@@ -80,6 +84,9 @@ def test_a_reduced_engine_takes_updates_too(reduced, tmp_path):
         before, line = service.client(frame := scene()[0])
         service.client.offer(made_update(0, "P", line["weights"]))
         assert abs(service.client(frame)[0] - before).max() > 0.02
+        assert (
+            Roster(model_of(load("a2a", "cpu")), tmp_path / "store", "P").last_used.status().active == service.active()
+        )
 
 
 def test_the_live_demo_shows_an_element_failing_and_the_denoiser_adapting(tmp_path):

@@ -39,21 +39,32 @@ class Round(NamedTuple):
 
 @dataclass
 class _FitSchedule:
-    """The state that decides when one probe may next be fitted."""
+    """The state that decides when one probe may next be fitted at one acquisition."""
 
     last_fitted_frame: int | None = None  # the number of the newest frame at the last fit
     tries: int = 0
     rest_ends_at: float = 0.0  # on the monotonic clock
 
 
-def update_of(fitted: A2ACheckpoint, parent: str) -> bytes:
-    """Return the sealed update for a fitted checkpoint, with its self-test. `parent` names the weights it replaces."""
+def update_of(fitted: A2ACheckpoint, current: WeightStatus) -> bytes:
+    """Return the sealed update for a fitted checkpoint, with its self-test. Its fit began in the state `current`."""
     module, manifest = fitted.deployed()
     assert manifest.probe and manifest.base_sha256
     with torch.no_grad():
         outputs = module(torch.from_numpy(A2AEngine.test_frame(manifest)))
     answer = selftest.record({name: values.numpy() for name, values in outputs.items()})
-    return sealed(Update(manifest.probe, manifest.base_sha256, parent, manifest.adaptable, answer, fitted.provenance))
+    return sealed(
+        Update(
+            manifest.probe,
+            manifest.base_sha256,
+            current.active,
+            manifest.adaptable,
+            answer,
+            fitted.provenance,
+            current.acquisition,
+            current.acquisition_since,
+        )
+    )
 
 
 class Adapter:
@@ -71,14 +82,15 @@ class Adapter:
     def rounds(self, rest_s: float) -> Iterator[Round]:
         """Poll the service for ever, fit the probe in use when it is due, and yield each outcome.
 
-        Each probe rests for `rest_s` after its own fit, whichever probes are used meanwhile.
+        Each probe rests at each acquisition for `rest_s` after its own fit, whichever others are used meanwhile.
         """
-        schedules: dict[tuple[str, str | None], _FitSchedule] = defaultdict(_FitSchedule)  # keyed by run and probe
+        # The keys are the run, the probe and the acquisition.
+        schedules: dict[tuple[str, str | None, str], _FitSchedule] = defaultdict(_FitSchedule)
         while True:
             try:
                 status = self.client.status()
                 current = msgspec.convert(status["weights"], WeightStatus)
-                schedule = schedules[status["run"], current.probe]
+                schedule = schedules[status["run"], current.probe, current.acquisition]
                 if reason := self._reason_to_wait(current):
                     yield Round("waiting", reason, current.probe)
                 elif current.newest_frame != schedule.last_fitted_frame and time.monotonic() > schedule.rest_ends_at:
@@ -124,7 +136,7 @@ class Adapter:
         if fitted.provenance["held_out_gain_db"] <= 0:
             return Round("kept", f"{took}, and did not beat the plain compound on held-out data.", probe)
         try:
-            weights = self.client.offer(update_of(fitted, current.active))["active"]
+            weights = self.client.offer(update_of(fitted, current))["active"]
         except CheckError as error:
             return Round("refused", f"{took}, and the service refused it. {error}", probe)
         return Round("accepted", f"{took}, and the weights {weights[:12]} are in service.", probe, weights)
