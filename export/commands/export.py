@@ -9,7 +9,7 @@ import click
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.commands import options
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.core.files import refuse_existing, require_writable
+from usct_edge.runtime.core.files import clear_abandoned, refuse_existing, require_writable
 
 if TYPE_CHECKING:
     from usct_edge.export.equivalence import Difference
@@ -46,6 +46,7 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
     from usct_edge.runtime.core.manifest import sha256
 
     refuse_existing(output, overwrite=overwrite)
+    clear_abandoned(output.parent)
     difference = export_onnx(model_path(checkpoint, ".pt"), output, retrace)
     options.report(
         as_json,
@@ -100,8 +101,10 @@ def tensorrt(
 
     manifest_path = plan_manifest_path(output)
     refuse_existing(output, manifest_path, overwrite=overwrite)
+    clear_abandoned(output.parent)
     if timing_cache is not None:
         require_writable(timing_cache)
+        clear_abandoned(timing_cache.parent)
     source = model_path(model, ".onnx")
     if source.suffix.lower() != ".onnx":
         raise UsctError(

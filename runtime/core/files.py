@@ -1,10 +1,11 @@
 """File helpers: TOML settings, atomic writes, and checks that prevent accidental overwriting."""
 
 import os
+import sys
 import uuid
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -19,19 +20,77 @@ PARTIAL = ".partial"
 def read_toml(path: Path, kind: type[Settings], name: str, remedy: str) -> Settings:
     """Decode a TOML file as the type `kind`. The error for a bad file calls it `name` and gives the `remedy`."""
     with reading(path, name, remedy):
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=kind)
+        if not (settings := msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))):
+            raise ValueError("it is empty, or has only comments. To use the defaults, give no file")
+        return msgspec.convert(settings, kind)
+
+
+def _lock(descriptor: int) -> bool:
+    """Try to lock an open file until it is closed, without waiting. Return False where the system has no such locks.
+
+    Raises BlockingIOError if another holds the lock. The system frees the lock of a process that is killed.
+    """
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def _locked_partial(folder: Path) -> Iterator[IO[bytes]]:
+    """Yield a stream to a new hidden .partial file, which stays locked even if the block closes the stream.
+
+    The file is deleted afterwards, unless the block has renamed it.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    while True:  # This repeats only if `clear_abandoned` took the file between its creation and its lock.
+        partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+        with ExitStack() as cleanup:
+            stream = partial.open("x+b")
+            cleanup.callback(partial.unlink, missing_ok=True)
+            cleanup.enter_context(stream)
+            try:
+                if _lock(stream.fileno()):
+                    cleanup.callback(os.close, os.dup(stream.fileno()))
+            except BlockingIOError:
+                continue
+            if partial.exists():
+                yield stream
+                return
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Delete the temporary files that killed processes left in a folder. A live writer's file is locked, and stays."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}{PARTIAL}"):
+        # The file may be locked, already renamed, or another user's.
+        with suppress(OSError), partial.open("r+b") as stream:
+            if _lock(stream.fileno()):
+                for companion in set(folder.glob(f"{partial.stem}*")) - {partial}:
+                    companion.unlink()
+                partial.unlink()
 
 
 @contextmanager
 def atomic_path(path: Path, suffix: str | None = None) -> Iterator[Path]:
-    """Yield a hidden temporary path, and rename it to `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{suffix or path.suffix}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    """Yield a hidden temporary path, and rename it to `path` only if the block succeeds.
+
+    The block may open and lock that file in any way, so a .partial file of the same stem marks it as in use.
+    """
+    with _locked_partial(path.parent) as marker:
+        marker.close()
+        temporary = Path(marker.name).with_suffix(suffix or path.suffix)
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -40,8 +99,10 @@ def atomic_open(path: Path) -> Iterator[IO[bytes]]:
 
     The temporary file ends in .partial, so no reader picks it up if the process is killed.
     """
-    with atomic_path(path, PARTIAL) as partial, partial.open("w+b") as stream:
+    with _locked_partial(path.parent) as stream:
         yield stream
+        stream.close()
+        Path(stream.name).replace(path)
 
 
 def atomic_write(path: Path, content: bytes) -> None:

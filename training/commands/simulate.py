@@ -113,10 +113,11 @@ def sau(
     """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free IQ and the regions that eval scores."""
     import numpy as np
 
-    from usct_edge.runtime.core.files import atomic_open, refuse_existing
+    from usct_edge.runtime.core.files import atomic_open, clear_abandoned, refuse_existing
     from usct_edge.training.a2a.simulation.phantoms import Scan
 
     refuse_existing(output, overwrite=overwrite)
+    clear_abandoned(output.parent)
     if frames * apertures * size**2 > MAX_IQ_SAMPLES:
         raise UsctError(f"Ask for at most {MAX_IQ_SAMPLES:,} samples over all the frames.")
     arrays = Scan(scene, apertures, size, seed).as_arrays(snr_db, frames)

@@ -50,7 +50,7 @@ def a2a(
 
     import torch
 
-    from usct_edge.runtime.core.files import atomic_path, refuse_existing
+    from usct_edge.runtime.core.files import atomic_path, clear_abandoned, refuse_existing
     from usct_edge.runtime.models.a2a.figures import side_by_side
     from usct_edge.training.a2a.data.samples import compound, read_samples
     from usct_edge.training.a2a.fitting.fit import fit
@@ -60,6 +60,7 @@ def a2a(
     picture = output.with_suffix(".png")
     start = None
     refuse_existing(output, picture, overwrite=overwrite)
+    clear_abandoned(output.parent)
     if earlier is not None:
         previous = A2ACheckpoint.load(earlier)
         for name, stored, given in (("probe", previous.probe, probe), ("preset", previous.preset, preset)):
@@ -129,13 +130,14 @@ def a2a_start(
     import numpy as np
     import torch
 
-    from usct_edge.runtime.core.files import refuse_existing
+    from usct_edge.runtime.core.files import clear_abandoned, refuse_existing
     from usct_edge.training.a2a.fitting.pretraining import USUAL_SHAPE, pretrain
     from usct_edge.training.a2a.models.checkpoint import A2ACheckpoint
     from usct_edge.training.a2a.simulation.examples import Bank
     from usct_edge.training.shared.devices import choose_device, device_name
 
     refuse_existing(output, overwrite=overwrite)
+    clear_abandoned(output.parent)
     torch_device = choose_device(device)
     torch.manual_seed(seed)
     network, steps = pretrain(

@@ -64,7 +64,7 @@ def mux(
 
     import torch
 
-    from usct_edge.runtime.core.files import refuse_existing
+    from usct_edge.runtime.core.files import clear_abandoned, refuse_existing
     from usct_edge.training.mux.data import first_arrivals
     from usct_edge.training.mux.data.batches import Batches
     from usct_edge.training.mux.data.dataset import require_whole_band, training_sets
@@ -81,6 +81,7 @@ def mux(
     from usct_edge.training.shared.devices import choose_device, device_name, has_native_half_precision, process_group
 
     refuse_existing(output, overwrite=overwrite)
+    clear_abandoned(output.parent)
     torch_device = choose_device(device)
     start = Start.of(preset, continue_from)
     resume_file, cache_file = (output.with_name(output.name + ending) for ending in (".resume", ".cache"))

@@ -46,7 +46,9 @@ def test_training_fits_its_data_better_than_any_constant(cli, needs, small, smal
 
 
 @pytest.mark.parametrize("options", ["--single-precision --no-cache", "--mixed-precision --cache"])
-def test_an_interrupted_run_resumes_exactly(cli, small_data, tmp_path, monkeypatch, options):
+def test_an_interrupted_run_resumes_exactly_and_only_on_its_own_data(
+    cli, small_data, tmp_path, tmp_path_factory, monkeypatch, options
+):
     options = f"--epochs 2 --batch 2 --device cpu --keep-anyway {options}".split()
     command = "train", "mux", "--data", small_data, *options, "--output"
     cli(*command, tmp_path / "whole.pt")
@@ -61,7 +63,13 @@ def test_an_interrupted_run_resumes_exactly(cli, small_data, tmp_path, monkeypat
         patch.setattr(Trainer, "_step", interrupted)
         cli(*command, tmp_path / "parts.pt", status=2)
     assert "with seed=0" in cli(*command, tmp_path / "parts.pt", "--seed", 1, status=2).output
-    assert "Resuming from step 7" in cli(*command, tmp_path / "parts.pt").output
+    copied = shutil.copytree(small_data, tmp_path_factory.mktemp("copy") / "data", copy_function=shutil.copy)
+    changed = sorted(copied.glob("data/*"))[3]
+    np.save(changed, 2 * (frame := np.load(changed)))
+    assert "on other training frames" in cli(*command, tmp_path / "parts.pt", "--data", copied, status=2).output
+    np.save(changed, frame)
+    (tmp_path / f".{'a' * 32}.partial").touch()  # as a kill during a save leaves it
+    assert "Resuming from step 7" in cli(*command, tmp_path / "parts.pt", "--data", copied).output
     torch.testing.assert_close(weights(tmp_path / "parts.pt"), weights(tmp_path / "whole.pt"), rtol=0, atol=0)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["parts.pt", "whole.pt"]
 

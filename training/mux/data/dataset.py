@@ -1,10 +1,12 @@
 """Waveforms paired with their true maps, read in place from OpenPros's layouts or from `simulate usct`."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,8 @@ from usct_edge.runtime.readers.frames import counting_order, spread
 
 PLAUSIBLE_M_S = 300, 6000  # From air to enamel. Other values are in other units, or already normalised.
 MAX_VALIDATION_FRAMES = 256
+FINGERPRINT_SPANS = 8  # for each file
+FINGERPRINT_SPAN_BYTES = 4096
 
 
 class Sample(NamedTuple):
@@ -65,6 +69,17 @@ class Dataset:
         """Return the error to raise for a frame that is all zeros or is not finite."""
         return UsctError(f"{self.samples[index]} is silent, or holds NaN or infinite samples. Fix or remove it.")
 
+    def fingerprint(self) -> str:
+        """Return a SHA-256 that tells this data set from another, and stays the same if its files are moved or copied.
+
+        It covers the order of the samples, and the size and a few spans of each file. A data set can be terabytes.
+        """
+        of_file = cache(_file_fingerprint)
+        digest = hashlib.sha256()
+        for sample in self.samples:
+            digest.update(of_file(sample.waveforms) + of_file(sample.maps) + b"%d;" % sample.position)
+        return digest.hexdigest()
+
     def under(self, geometry: Geometry) -> "Dataset":
         """Return the same samples with another geometry."""
         return Dataset(geometry, self.samples)
@@ -76,6 +91,16 @@ class Dataset:
     def spread(self, count: int) -> "Dataset":
         """Return at most `count` samples, evenly spaced over the data set."""
         return Dataset(self.geometry, [self.samples[index] for index in spread(len(self), count)])
+
+
+def _file_fingerprint(path: Path) -> bytes:
+    with reading(path, "waveforms or maps"), path.open("rb") as stream:
+        size = path.stat().st_size
+        digest = hashlib.sha256(b"%d;" % size)
+        for span in range(FINGERPRINT_SPANS):
+            stream.seek(size * span // FINGERPRINT_SPANS)
+            digest.update(stream.read(FINGERPRINT_SPAN_BYTES))
+    return digest.digest()
 
 
 def open_dataset(root: Path, geometry: Geometry, split: Path | None = None) -> Dataset:

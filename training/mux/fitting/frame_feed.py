@@ -16,6 +16,7 @@ class FrameFeed:
 
     def __init__(self, batches: Batches, faults: FaultMix | None) -> None:
         self.batches = batches
+        self.dataset = batches.dataset
         self.faults = faults
         self.device = batches.device
         self.scanner = Scanner(batches.dataset.geometry, batches.device)

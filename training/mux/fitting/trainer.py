@@ -4,6 +4,7 @@ Every random draw depends only on the seed and the step, so a resumed run repeat
 """
 
 import copy
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -86,6 +87,7 @@ class Trainer:
         self.start = start
         self.network = network.to(data.device)
         self.data = data
+        self.data_fingerprint = data.dataset.fingerprint()
         self.schedule = schedule
         self.rank, self.ranks = 0, 1
         cuda = data.device.type == "cuda"
@@ -150,6 +152,15 @@ class Trainer:
                 distributed.broadcast_object_list(shared)
             if (content := shared[0]) is None:
                 return False
+            if "data" not in content:
+                logging.getLogger(__name__).warning(
+                    "%s does not record its data set, so it cannot be checked that this is the same one.", state
+                )
+            elif content["data"] != self.data_fingerprint:
+                raise UsctError(
+                    f"{state} is from a run on other training frames. Repeat its --data and splits, or delete it to "
+                    "start again."
+                )
             if changed := [key for key, value in self._run_settings().items() if content["run"].get(key) != value]:
                 saved_settings = ", ".join(f"{OPTIONS.get(key, key)}={content['run'].get(key)}" for key in changed)
                 raise UsctError(
@@ -224,7 +235,8 @@ class Trainer:
     def _save(self, state: Path) -> None:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
         content = {"weights": self.network.state_dict(), "optimizers": optimizers, "scaler": self.scaler.state_dict()}
-        save_data(content | {"run": self._run_settings(), "progress": asdict(self.progress)}, state)
+        run = {"run": self._run_settings(), "data": self.data_fingerprint, "progress": asdict(self.progress)}
+        save_data(content | run, state)
 
 
 @lru_cache(maxsize=4)

@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from zipfile import is_zipfile
 
 import msgspec
 import numpy as np
@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from usct_edge.runtime.core.errors import UsctError, reading
-from usct_edge.runtime.core.files import atomic_open, atomic_write
+from usct_edge.runtime.core.files import atomic_open, atomic_write, clear_abandoned
 from usct_edge.runtime.models.mux.geometry import Geometry, read_geometry
-from usct_edge.runtime.readers import lowband
-from usct_edge.runtime.readers.arrays import is_array_file, open_arrays
+from usct_edge.runtime.readers import lowband, npy
+from usct_edge.runtime.readers.arrays import is_array_file
 from usct_edge.runtime.readers.frames import counting_order
 from usct_edge.training.mux.data.dataset import count_maps, read_map, sample_name
 from usct_edge.training.mux.data.stated_geometry import GEOMETRY_FILE
@@ -28,6 +28,8 @@ from usct_edge.training.mux.simulation.phantoms import phantom
 
 MIN_FRAMES_PER_WORKER = 8  # A worker takes seconds to import PyTorch.
 RECIPE_FILE = "simulation.json"
+WAVEFORMS_FOLDER = "data"
+MAPS_FOLDER = "sos"
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -70,8 +72,10 @@ def own_scans(maps: Path, geometry: Geometry) -> list[Scan]:
 
 
 def write_scans(folder: Path, recipe: Recipe, scans: list[Scan], device: torch.device, workers: int | None) -> int:
-    """Simulate the scans that the folder lacks, and return their number. By default all cores are used."""
+    """Simulate the scans that are missing or cut short, and return their number. By default all cores are used."""
     _store_or_check_recipe(folder, recipe)
+    for each in (folder, folder / WAVEFORMS_FOLDER, folder / MAPS_FOLDER):
+        clear_abandoned(each)
     missing = [scan for scan in scans if not _is_done(folder, recipe, scan)]
     if workers is None:
         # Deepwave spreads one frame over the cores by itself.
@@ -107,15 +111,23 @@ def _recipe_of(folder: Path) -> Recipe | None:
 
 def _paths(folder: Path, recipe: Recipe, scan: Scan) -> tuple[Path, Path]:
     suffix = lowband.SUFFIX if recipe.compact else ".npy"
-    return folder / "data" / f"{scan.name}_data{suffix}", folder / "sos" / f"{scan.name}_sos.npy"
+    return folder / WAVEFORMS_FOLDER / f"{scan.name}_data{suffix}", folder / MAPS_FOLDER / f"{scan.name}_sos.npy"
+
+
+def _is_whole(path: Path) -> bool:
+    """Return whether a simulated file exists and has its full length. An archive's index lies at its end."""
+    if path.suffix == lowband.SUFFIX:
+        return is_zipfile(path)
+    try:
+        with path.open("rb") as stream:
+            return npy.read_header(stream).nbytes == path.stat().st_size - stream.tell()
+    except (FileNotFoundError, ValueError):
+        return False
 
 
 def _is_done(folder: Path, recipe: Recipe, scan: Scan) -> bool:
     waveforms, sos = _paths(folder, recipe, scan)
-    try:
-        with open_arrays(waveforms), open_arrays(sos):
-            pass
-    except (FileNotFoundError, ValueError, BadZipFile):
+    if not (_is_whole(waveforms) and _is_whole(sos)):
         return False
     geometry = recipe.geometry
     if scan.own_map and (read_map(sos, geometry) != read_map(scan.own_map, geometry, scan.number)).any():
@@ -125,20 +137,24 @@ def _is_done(folder: Path, recipe: Recipe, scan: Scan) -> bool:
 
 def _store_or_check_recipe(folder: Path, recipe: Recipe) -> None:
     """Store the recipe and the geometry in the folder, or refuse if it already holds different ones."""
-    if earlier := _recipe_of(folder):
-        if changed := [name for name in recipe.__struct_fields__ if getattr(earlier, name) != getattr(recipe, name)]:
-            raise UsctError(
-                f"{folder} was simulated with another {' and '.join(changed)}. Repeat the options that are in its "
-                f"{RECIPE_FILE}, or choose another --output."
-            )
-        return
-    if not (folder / GEOMETRY_FILE).exists():
-        atomic_write(folder / GEOMETRY_FILE, msgspec.toml.encode(recipe.geometry))
-    elif read_geometry(folder / GEOMETRY_FILE) != recipe.geometry:
+    earlier = _recipe_of(folder)
+    if changed := [
+        name for name in recipe.__struct_fields__ if getattr(earlier or recipe, name) != getattr(recipe, name)
+    ]:
         raise UsctError(
-            f"{folder / GEOMETRY_FILE} is another geometry. Pass it as --geometry, or choose another --output."
+            f"{folder} was simulated with another {' and '.join(changed)}. Repeat the options that are in its "
+            f"{RECIPE_FILE}, or choose another --output."
         )
-    atomic_write(folder / RECIPE_FILE, msgspec.json.encode(recipe))
+    path = folder / GEOMETRY_FILE
+    geometry = msgspec.toml.encode(recipe.geometry)
+    found = path.read_bytes() if path.exists() else b""
+    is_cut = earlier is not None and found != geometry and geometry.startswith(found)
+    if is_cut or not path.exists():
+        atomic_write(path, geometry)
+    elif earlier is None and read_geometry(path) != recipe.geometry:
+        raise UsctError(f"{path} is another geometry. Pass it as --geometry, or choose another --output.")
+    if earlier is None:
+        atomic_write(folder / RECIPE_FILE, msgspec.json.encode(recipe))
 
 
 def _keep_to_one_thread() -> None:
