@@ -11,15 +11,20 @@ from usct_edge.runtime.core.files import read_toml
 NOISY_DB = 12.0
 DEAD_DB = -20.0
 
+LEVEL = "a level in dB relative to the best elements"
+SNR = "an SNR in dB"
+SHARE = "a share, not a count or a percentage"
 RANGES = {
-    "weak_db": (-60, -1),
-    "dead_db": (DEAD_DB, -1),
-    "noisy_db": (NOISY_DB, 60),
-    "live_transmitters": (0.01, 1),
-    "live_receivers": (0.01, 1),
-    "degraded_snr_db": (0, 60),
-    "unusable_snr_db": (0, 60),
+    "weak_db": (-60, -1, LEVEL),
+    "dead_db": (DEAD_DB, -1, LEVEL),
+    "noisy_db": (NOISY_DB, 60, SNR),
+    "live_transmitters": (0.01, 1, SHARE),
+    "live_receivers": (0.01, 1, SHARE),
+    "degraded_snr_db": (0, 60, SNR),
+    "unusable_snr_db": (0, 60, SNR),
 }
+# In each pair, the first limit gives the milder verdict. If it lay below the second, that verdict could never be given.
+MILD_AND_SEVERE = ("weak_db", "dead_db"), ("degraded_snr_db", "unusable_snr_db")
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,10 +43,16 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     unusable_snr_db: float = 28.0
 
     def __post_init__(self) -> None:
-        for name, (least, most) in RANGES.items():
+        for name, (least, most, meaning) in RANGES.items():
             if not isinstance(value := getattr(self, name), int | float) or not least <= value <= most:
                 raise UsctError(
-                    f"The health limit {name} is {value!r}. It must be a number from {least:g} to {most:g}."
+                    f"The health limit {name} is {value!r}. It must be a number from {least:g} to {most:g}: {meaning}."
+                )
+        for mild, severe in MILD_AND_SEVERE:
+            if getattr(self, mild) < getattr(self, severe):
+                raise UsctError(
+                    f"The health limit {mild} is {getattr(self, mild):g}, which is under {severe}, "
+                    f"{getattr(self, severe):g}, so it would never apply. Raise {mild}, or lower {severe}."
                 )
 
 

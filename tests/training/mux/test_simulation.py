@@ -139,6 +139,19 @@ def test_a_users_own_map_is_simulated_if_it_is_in_metres_a_second(cli, small, tm
     assert peak_us == pytest.approx(48 / 1.5 + 2.2 - 12, abs=0.5)
 
 
+@pytest.mark.parametrize("options", [[], ["--compact"]])
+def test_files_that_were_cut_are_made_again_and_a_killed_run_s_files_are_cleared(cli, tmp_path, options):
+    command = "simulate", "usct", "--output", tmp_path, "--geometry", SMALL_TOML, "--count", 1, *options
+    cli(*command)
+    whole = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    waveforms, sos, geometry = (next(tmp_path.glob(pattern)) for pattern in ("data/*", "sos/*", "*.toml"))
+    for path, length in ((waveforms, -1), (waveforms, 3), (sos, 0), (sos, 60), (geometry, 23)):
+        path.write_bytes(whole[path][:length])
+        path.with_name(f".{'a' * 32}.partial").touch()
+        assert f"Simulated {int(path != geometry)} frames" in cli(*command).output
+        assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == whole
+
+
 def test_a_folder_of_maps_is_simulated_and_resumes_but_never_under_a_changed_map(cli, small, tmp_path):
     (maps := tmp_path / "maps" / "deeper").mkdir(parents=True)
     np.save(maps / "one_sos.npy", np.full((65, 41), 1450.0))
@@ -163,11 +176,22 @@ def test_a_geometry_reads_alike_from_any_editor(tmp_path_factory, small, newline
     ("text", "message"),
     [
         ("row = 3", "unknown field `row`"),
-        ("pixel_mm = 0.000375", "positions are in mm"),
+        ("", "it is empty"),
+        ("# rows = 401", "only comments"),
+        ("pixel_mm = 0.000375", "pixel_mm is 0.000375, but must be in mm"),
+        ("pixel_mm = 375", "pixel_mm is 375, but must be in mm"),
+        ("pixel_mm = 0.0375", "depth of 15 mm that rows and pixel_mm give"),
+        (SMALL_TOML.read_text().replace("0.75", "0.075").replace("= 12", "= 0"), "pixel_mm is 0.075"),
+        ("pulse_mhz = 1000", "pulse_mhz is 1000, but must be in MHz"),
+        ("pulse_peak_us = 1.1e-6", "pulse_peak_us is 1.1e-06.*microseconds"),
+        ("pulse_peak_us = 1100", "pulse_peak_us is 1100.*microseconds"),
+        (SMALL_TOML.read_text().replace("= 12", "= 12e-6"), "start_us from body to rectal.*microseconds"),
+        ("sources = [0.5, 3.0, 6.0]", "all sources.*not cm"),
+        ("receivers = [0, 2, 4]", "all receivers.*not cm"),
         ("rows = 801", "set its start_us"),
         ("sources = [10, 5]", "rise from left to right"),
         ("sources = [0.005, 0.03, 0.055]", "positions are in mm"),
-        ("rate_mhz = 10e6", "rate_mhz"),
+        ("rate_mhz = 10e6", "rate_mhz is 1e.07, but must be in MHz"),
         ("pixel_mm = nan", "pixel_mm"),
         ('paths = [{source = "body", receiver = "body"}]', "each pairing"),
     ],
