@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="Fail the GPU tests that would otherwise be skipped.")
-    parser.addoption("--require-tools", action="store_true", help="The same for those that need Chromium or dciodvfy.")
+    parser.addoption("--require-tools", action="store_true", help="The same for those that need a program on PATH.")
 
 
 def pytest_configure():

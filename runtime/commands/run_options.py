@@ -118,17 +118,22 @@ source = options.group(
 
 
 class LabelOptions(NamedTuple):
-    """The options that describe the frames: the probe's name, the pixel spacing and the regions to measure."""
+    """The options that describe the frames: the probe, the pixel spacing, the regions, the patient and the study."""
 
     probe: str | None
     pixel_mm: str | None
     disc: tuple[str, ...]
     regions: Path | None
+    patient_id: str | None
+    patient_name: str | None
+    study_id: str | None
 
     def checked(self, model: "Model[Any]") -> "Labels":
         """Return the labels. Raise UsctError if an option does not apply to this model."""
+        from usct_edge.runtime.engines.examination import Identity
         from usct_edge.runtime.probes.probe import checked_name
         from usct_edge.runtime.readers.regions import chosen_regions
+        from usct_edge.runtime.stream.examinations import Examinations
         from usct_edge.runtime.stream.labels import Labels, read_spacing
 
         if self.pixel_mm and not model.frames_are_images:
@@ -139,7 +144,8 @@ class LabelOptions(NamedTuple):
                 raise UsctError("run measures --disc and --regions in maps. For IQ, pass them to usct-edge eval.")
             masks = chosen_regions((len(grid.rows_m), len(grid.columns)), grid, self.regions, self.disc)
         spacing = read_spacing(self.pixel_mm) if self.pixel_mm else None
-        return Labels(checked_name(self.probe) or model.fitted_for, spacing, masks)
+        examinations = Examinations(Identity.checked(self._asdict()))
+        return Labels(checked_name(self.probe) or model.fitted_for, spacing, masks, examinations)
 
 
 labels = options.group(
@@ -149,6 +155,9 @@ labels = options.group(
     options.pixel_mm,
     options.disc,
     options.regions,
+    click.option("--patient-id", help="The Patient ID, for DICOM.  [default: a generated one, UNIDENTIFIED-...]"),
+    click.option("--patient-name", metavar="FAMILY^GIVEN", help="The patient's name, for DICOM."),
+    click.option("--study-id", help="The Study ID, for DICOM. Runs with the same patient and Study ID are one study."),
 )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.core.faults import Fault
 from usct_edge.runtime.core.grid import Grid
+from usct_edge.runtime.engines.examination import Examination
 from usct_edge.runtime.readers.regions import Regions
 
 
@@ -22,6 +23,7 @@ class Frame:
     samples: NDArray[Any] = field(default_factory=lambda: np.empty(0), repr=False)
     grid: Grid | None = field(default=None, repr=False)
     probe: str | None = None
+    examination: Examination | None = None  # the patient and study; None until the frame is labelled
     recording: str = ""  # the source's name, if the source holds a sequence of frames
     time_s: float | None = None  # the acquisition time, from an arbitrary origin
     is_timed_on_entry: bool = False  # The pipeline sets `time_s` when it numbers the frame, so both keep one order.

@@ -83,7 +83,8 @@ class Served(Outcome):
     @property
     def series(self) -> Hashable:
         """A key that is equal for all results of one cine, clip or DICOM series."""
-        return self.frame.recording, self.frame.probe, self.frame.grid, self.result.array.shape
+        frame = self.frame
+        return frame.recording, frame.probe, frame.examination, frame.grid, self.result.array.shape
 
     def measurements(self) -> dict[str, Any]:
         """Return the measurement of each of the frame's regions, by the region's name."""

@@ -50,7 +50,8 @@ def is_loopback(host: str) -> bool:
 def listening(host: str, port: int, option: str) -> socket.socket:
     """Return a listening TCP socket. `option` is the command-line option that the error message names."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
     except OSError as error:
         raise UsctError(
             f"Cannot listen on port {port} of {host}: {str(error.strerror).partition(' (while')[0]}. If another "

@@ -50,16 +50,29 @@ class Client:
         probe: str | None = None,
         pixel_mm: tuple[float, float] | None = None,
         recorded: bool = False,
+        *,
+        patient_id: str | None = None,
+        patient_name: str | None = None,
+        study_id: str | None = None,
     ) -> tuple[NDArray[Any], dict[str, Any]]:
         """Send one frame, and return the result's array and the frame's log line.
 
         `pixel_mm` is the (row, column) spacing. A `recorded` frame waits in the queue, and no newer frame replaces it.
+        A frame that names no patient belongs to the patient of the service's current examination.
         Raises FrameError, with the reason, if the frame is rejected or dropped.
         """
         spacing = pixel_mm and "{:f},{:f}".format(*pixel_mm)
         parts = npy.parts(np.asarray(frame))
-        with self._request("POST", "/frames", parts, probe=probe, pixel_mm=spacing, recorded=int(recorded)) as response:
+        query = {"probe": probe, "pixel_mm": spacing, "recorded": int(recorded)}
+        query |= {"patient_id": patient_id, "patient_name": patient_name, "study_id": study_id}
+        with self._request("POST", "/frames", parts, **query) as response:
             return _read_array(response), json.loads(response.headers[RESULT_HEADER])
+
+    def start_examination(
+        self, patient_id: str | None = None, patient_name: str | None = None, study_id: str | None = None
+    ) -> dict[str, Any]:
+        """Start a new examination, and return its patient, study and start time. Raises CheckError if it is refused."""
+        return self._json("POST", "/examination", patient_id=patient_id, patient_name=patient_name, study_id=study_id)
 
     def status(self) -> dict[str, Any]:
         """Return the service's status: frame counts, frame rate, latency, the latest log line and the weights."""

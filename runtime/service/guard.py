@@ -3,19 +3,21 @@
 import hmac
 from collections import Counter
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.probes.store import StoreError
 from usct_edge.runtime.service.access import is_loopback
+from usct_edge.runtime.service.connections import MAX_CONNECTIONS
+from usct_edge.runtime.service.transfer import Answer, refusal
 
 CONSOLE = "/", "/console.js", "/drawing.js", "/console.css"
 PUBLIC = *CONSOLE, "/ready"  # These paths need no token, as they reveal nothing about frames or probes.
-# These limit concurrent requests. `intake.py` has a lower limit for frames, because it must log each refused frame.
+# These limit the handlers that run at once. Stalled uploads must not reach a limit, so the two handlers that read
+# a body have a high one here, and apply their own once the body has arrived.
 DEFAULT_CONCURRENCY = 16
-CONCURRENCY_BY_PATH = {"/updates": 1, "/recent": 2, "/frames": 256}
+CONCURRENCY_BY_PATH = {"/recent": 2, "/updates": 2 * MAX_CONNECTIONS, "/frames": 2 * MAX_CONNECTIONS}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -23,16 +25,6 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-
-
-def as_json(content: object, status: int = 200) -> web.Response:
-    """Return a JSON response."""
-    return web.Response(body=msgspec.json.encode(content), status=status, content_type="application/json")
-
-
-def refusal(status: int, message: str) -> web.Response:
-    """Return a JSON error response of the form {"error": message}."""
-    return as_json({"error": message}, status)
 
 
 def guard(token: str | None) -> Middleware:
@@ -52,8 +44,6 @@ def guard(token: str | None) -> Middleware:
             return await handler(request)
         except UsctError as error:
             return refusal(507 if isinstance(error, StoreError) else 422, str(error))
-        except ConnectionError:
-            return web.Response(status=400)  # The client has disconnected, so nobody receives this.
         finally:
             in_flight[request.path] -= 1
 
@@ -65,7 +55,7 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
     response.headers.update(HEADERS)
 
 
-def _access_refusal(request: web.Request, token: str | None) -> web.Response | None:
+def _access_refusal(request: web.Request, token: str | None) -> Answer | None:
     # With no token, the Host header is the only defence against DNS rebinding.
     if token is None and not is_loopback(_host_name(request.host)):
         return refusal(403, "This service answers only to localhost and loopback addresses. Use one, or set a token.")

@@ -1,6 +1,7 @@
 """OpenIGTLink output for 3D Slicer. Each client is sent the latest image once it has read the previous one."""
 
 import asyncio
+import socket
 from contextlib import suppress
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyigtl
 
 from usct_edge.runtime.core.image import Image
 from usct_edge.runtime.engines.outcome import Served
+from usct_edge.runtime.service.connections import SLICE_BYTES, Connection
 from usct_edge.runtime.service.monitor import Monitor
 
 MAX_CLIENTS = 4
@@ -30,31 +32,30 @@ def _packed(served: Served, shown: Image) -> bytes:
     return image.pack()
 
 
-class Sender:
-    """The OpenIGTLink connection handler, for at most MAX_CLIENTS clients."""
+async def serve(monitor: Monitor, connection: Connection) -> None:
+    """Send images to one client until it disconnects, or is cut for not reading them."""
+    reader, writer = await asyncio.open_connection(sock=connection.socket)
+    sending = asyncio.create_task(_send(monitor, connection, writer))
+    try:
+        connection.await_service()
+        # A large buffer would hide a client that has stopped reading.
+        connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SLICE_BYTES)
+        # Client data is ignored, but a client that sends HTTP is a web page, and is disconnected.
+        while (data := await reader.read(1 << 16)) and b" HTTP/" not in data:
+            pass
+    finally:
+        sending.cancel()
+        writer.transport.abort()
 
-    def __init__(self, monitor: Monitor) -> None:
-        self.monitor = monitor
-        self.clients = 0
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Send images to one client until it disconnects."""
-        self.clients += 1
-        sending = asyncio.create_task(self._send(writer))
-        try:
-            with suppress(OSError, asyncio.CancelledError):
-                # Client data is ignored, but a client that sends HTTP is a web page, and is disconnected.
-                while self.clients <= MAX_CLIENTS and (data := await reader.read(1 << 16)) and b" HTTP/" not in data:
-                    pass
-        finally:
-            self.clients -= 1
-            sending.cancel()
-            writer.close()
+async def _send(monitor: Monitor, connection: Connection, writer: asyncio.StreamWriter) -> None:
+    async def write(piece: memoryview) -> None:
+        writer.write(piece)
+        await writer.drain()
 
-    async def _send(self, writer: asyncio.StreamWriter) -> None:
-        number = None
-        with suppress(OSError):
-            while True:
-                number = (served := await self.monitor.other_than(number)).ticket.number
-                writer.write(await asyncio.to_thread(message, served))
-                await writer.drain()
+    number = None
+    with suppress(OSError):
+        while True:
+            number = (served := await monitor.other_than(number)).ticket.number
+            await connection.send([memoryview(await asyncio.to_thread(message, served))], write)
+            connection.await_service()

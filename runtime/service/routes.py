@@ -9,13 +9,15 @@ import prometheus_client as prometheus
 from aiohttp import web
 
 from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.engines.examination import FIELDS, Identity
 from usct_edge.runtime.probes import update
 from usct_edge.runtime.probes.probe import Probe, checked_name
 from usct_edge.runtime.readers import npy
-from usct_edge.runtime.service.guard import CONSOLE, add_headers, as_json, guard, refusal
-from usct_edge.runtime.service.intake import CLIENT_TIMEOUT_S, Intake, send_buffers
+from usct_edge.runtime.service.guard import CONSOLE, add_headers, guard
+from usct_edge.runtime.service.intake import Intake, require_known
 from usct_edge.runtime.service.monitor import Monitor
-from usct_edge.runtime.service.view import view
+from usct_edge.runtime.service.transfer import Answer, CutShort, TooLarge, as_json, paced, read_body, refusal
+from usct_edge.runtime.service.view import examination_view, view
 from usct_edge.runtime.stream.labels import Labels
 
 CONTENT_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
@@ -26,9 +28,9 @@ log = logging.getLogger(__name__)
 
 def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Application:
     """Return the aiohttp application with all routes, behind the access guard."""
-    routes = _Routes(monitor)
+    routes = _Routes(monitor, labels)
     intake = Intake(monitor.pipeline, labels)
-    app = web.Application(middlewares=[guard(token)], client_max_size=update.MAX_BYTES)
+    app = web.Application(middlewares=[paced, guard(token)])
     app.on_response_prepare.append(add_headers)
     app.add_routes(
         [
@@ -36,40 +38,42 @@ def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Appl
             *(web.get(f"/{get.__name__}", get) for get in (routes.ready, routes.status, routes.metrics, routes.view)),
             web.get("/recent", routes.recent),
             web.post("/frames", intake.post),
+            web.post("/examination", routes.examination),
             *(web.post(f"/{post.__name__}", post) for post in (routes.updates, routes.rollback, routes.resume)),
         ]
     )
     return app
 
 
-async def _console(request: web.Request) -> web.Response:
+async def _console(request: web.Request) -> Answer:
     name = request.path[1:] or "index.html"
     content = resources.files(f"{__package__}.console").joinpath(name).read_bytes()
-    return web.Response(body=content, content_type=CONTENT_TYPES[name.partition(".")[2]], charset="utf-8")
+    return Answer([content], f"{CONTENT_TYPES[name.partition('.')[2]]}; charset=utf-8")
 
 
 class _Routes:
     """The request handlers. Each method's name is its URL path."""
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, labels: Labels) -> None:
         self.monitor = monitor
         self.roster = monitor.pipeline.roster
+        self.examinations = labels.examinations
+        self.updating = asyncio.Lock()
 
-    async def ready(self, request: web.Request) -> web.Response:
+    async def ready(self, request: web.Request) -> Answer:
         """Respond with 200, or with 503 once the run is stopping."""
         stopping = self.monitor.pipeline.shutdown.stopping.is_set()
         return as_json({"ready": not stopping}, 503 if stopping else 200)
 
-    async def status(self, request: web.Request) -> web.Response:
+    async def status(self, request: web.Request) -> Answer:
         """Respond with the monitor's status."""
         return as_json(self.monitor.status())
 
-    async def metrics(self, request: web.Request) -> web.Response:
+    async def metrics(self, request: web.Request) -> Answer:
         """Respond with the metrics in Prometheus text format."""
-        body = prometheus.generate_latest(self.monitor.registry)
-        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+        return Answer([prometheus.generate_latest(self.monitor.registry)], "text/plain; version=0.0.4; charset=utf-8")
 
-    async def view(self, request: web.Request) -> web.Response:
+    async def view(self, request: web.Request) -> Answer:
         """Respond with the console's data: the status, and a newer image than `has` (RUN/FRAME) if one comes soon."""
         run, _, number = request.query.get("has", "").partition("/")
         client_frame = int(number) if run == str(self.monitor.pipeline.run) and number.isdecimal() else None
@@ -80,34 +84,45 @@ class _Routes:
                 shown = await asyncio.to_thread(view, served)
         judged = self.monitor.judged
         rows = self.roster.model.element_rows(judged.health) if judged and judged.health else []
-        return as_json({"view": shown, "elements": [row._asdict() for row in rows], **self.monitor.status()})
+        elements = [row._asdict() for row in rows]
+        current = examination_view(self.examinations.current)
+        return as_json({"view": shown, "elements": elements, "examination": current, **self.monitor.status()})
 
-    async def recent(self, request: web.Request) -> web.StreamResponse:
+    async def examination(self, request: web.Request) -> Answer:
+        """Start a new examination, for the frames that name no patient of their own, and respond with it."""
+        require_known(request, FIELDS)
+        self.examinations.start(Identity.checked(request.query))
+        return as_json(examination_view(self.examinations.current))
+
+    async def recent(self, request: web.Request) -> Answer:
         """Respond with the samples of a probe's recent frames, as concatenated .npy arrays."""
         recent = (await self._probe(request)).recent()
-        return await send_buffers(request, [part for served in recent for part in npy.parts(served.frame.samples)], {})
+        return Answer(part for served in recent for part in npy.parts(served.frame.samples))
 
-    async def updates(self, request: web.Request) -> web.Response:
+    async def updates(self, request: web.Request) -> Answer:
         """Put the posted update in service, and respond with its probe's weight status."""
         try:
-            if (request.content_length or 0) > update.MAX_BYTES:
-                raise web.HTTPRequestEntityTooLarge(update.MAX_BYTES, request.content_length or 0)
-            probe = await asyncio.to_thread(self.roster.offer, await asyncio.wait_for(request.read(), CLIENT_TIMEOUT_S))
-        except web.HTTPRequestEntityTooLarge:
+            content = await read_body(request, update.MAX_BYTES)
+            if self.updating.locked():
+                return refusal(429, "The limit is one update at a time. Wait for an answer first.")
+            async with self.updating:
+                probe = await asyncio.to_thread(self.roster.offer, content.tobytes())
+        except TooLarge:
             return self._refused(413, f"An update has at most {update.MAX_BYTES:,} bytes.")
-        except (OSError, asyncio.TimeoutError):
-            return self._refused(400, "The update stopped arriving.")
+        except CutShort as error:  # There is no warning, so that stalled clients cannot fill the terminal.
+            self.monitor.updates.labels("refused").inc()
+            return refusal(400, str(error))
         except UsctError as error:
             return self._refused(422 if isinstance(error, update.UpdateError) else 507, str(error))
         return self._changed("accepted", probe)
 
-    async def rollback(self, request: web.Request) -> web.Response:
+    async def rollback(self, request: web.Request) -> Answer:
         """Roll back a probe's weights, and respond with its weight status."""
         probe = await self._probe(request)
         await asyncio.to_thread(probe.weights.roll_back)
         return self._changed("rolled_back", probe)
 
-    async def resume(self, request: web.Request) -> web.Response:
+    async def resume(self, request: web.Request) -> Answer:
         """End the hold on a probe's updates, and respond with its weight status."""
         probe = await self._probe(request)
         await asyncio.to_thread(probe.weights.resume)
@@ -118,12 +133,12 @@ class _Routes:
         name = checked_name(request.query.get("probe")) or self.roster.last_used.name
         return await asyncio.to_thread(self.roster.named, name)
 
-    def _refused(self, status: int, reason: str) -> web.Response:
+    def _refused(self, status: int, reason: str) -> Answer:
         self.monitor.updates.labels("refused").inc()
         log.warning("Refused an update. %s", reason)
         return refusal(status, reason)
 
-    def _changed(self, outcome: str, probe: Probe) -> web.Response:
+    def _changed(self, outcome: str, probe: Probe) -> Answer:
         self.monitor.updates.labels(outcome).inc()
         status = probe.status()
         cause = outcome.replace("_", " ")

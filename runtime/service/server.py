@@ -1,16 +1,20 @@
 """The HTTP and OpenIGTLink servers of a run, on an event loop in its own thread."""
 
 import asyncio
+import logging
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from usct_edge.runtime.service.access import Access
+from usct_edge.runtime.service.connections import Connection, Connections, connection_limit
 from usct_edge.runtime.service.monitor import Monitor
 from usct_edge.runtime.service.routes import application
 from usct_edge.runtime.stream.labels import Labels
@@ -61,24 +65,37 @@ async def _http(monitor: Monitor, labels: Labels, access: Access) -> AsyncIterat
             done.set_result(None)
 
     app.middlewares.insert(0, counted)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, auto_decompress=False, read_bufsize=1 << 20)
+    log = logging.getLogger(f"{__name__}.aiohttp")
+    log.addFilter(_is_own_fault)
+    runner = web.AppRunner(
+        app, logger=log, access_log=None, shutdown_timeout=1, auto_decompress=False, read_bufsize=1 << 20
+    )
     await runner.setup()
-    await (site := web.SockSite(runner, access.socket, ssl_context=access.tls)).start()
+
+    async def connect(connection: Connection) -> None:
+        assert runner.server is not None
+        await asyncio.get_running_loop().connect_accepted_socket(runner.server, connection.socket, ssl=access.tls)
+
     try:
-        yield
+        async with Connections(connection_limit(), connect).accepting(access.socket):
+            yield
     finally:
-        await site.stop()
         if in_flight:  # aiohttp's own shutdown stops reading, and would cut off a frame that is still arriving.
             await asyncio.wait(in_flight, timeout=STOPPING_S)
         await runner.cleanup()
 
 
+def _is_own_fault(record: logging.LogRecord) -> bool:
+    """Return whether aiohttp's log record is about something other than a malformed request.
+
+    The client is told of a malformed request. Its traceback would quote the request, which may name a patient.
+    """
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
 @asynccontextmanager
 async def _igtl(monitor: Monitor, listener: socket.socket) -> AsyncIterator[None]:
-    from usct_edge.runtime.service.igtl import Sender
+    from usct_edge.runtime.service import igtl
 
-    server = await asyncio.start_server(Sender(monitor).serve, sock=listener)
-    try:
+    async with Connections(igtl.MAX_CLIENTS, partial(igtl.serve, monitor)).accepting(listener):
         yield
-    finally:
-        server.close()

@@ -1,25 +1,34 @@
 """The data that the console needs to draw one result."""
 
 import time
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from usct_edge.runtime.core.image import Image
+from usct_edge.runtime.engines.examination import Examination
 from usct_edge.runtime.engines.outcome import Served
 
 MAX_PIXELS = 1024  # along each axis; a screen shows no more
 
 
 def view(served: Served) -> dict[str, Any]:
-    """Return a served frame's log line, scale, image panels, legend and age in seconds."""
+    """Return a served frame's log line, examination, scale, image panels, legend and age in seconds."""
     return {
         "line": served.line(),
+        "examination": served.frame.examination and examination_view(served.frame.examination),
         "scale": served.image.scale._asdict(),
         "panels": list(map(_panel, served.images)),
         "legend": served.image.guess_legend,
         "age_s": time.monotonic() - served.frame.arrived,
     }
+
+
+def examination_view(examination: Examination) -> dict[str, str]:
+    """Return an examination's patient ID and name, study ID, Study Instance UID and start time."""
+    started = examination.started.isoformat(timespec="seconds")
+    return asdict(examination.identity) | {"study_uid": examination.study_uid, "started": started}
 
 
 def _panel(image: Image) -> dict[str, Any]:

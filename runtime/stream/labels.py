@@ -1,4 +1,4 @@
-"""The default probe name, pixel spacing and regions, for frames that have none of their own."""
+"""The default probe name, pixel spacing, regions and examination, for frames that have none of their own."""
 
 import logging
 import re
@@ -10,6 +10,7 @@ from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.readers.regions import Regions
+from usct_edge.runtime.stream.examinations import Examinations
 
 SPACING_MM = 1e-3, 10.0  # the smallest and the largest valid pixel spacing
 
@@ -32,17 +33,19 @@ def read_spacing(text: str) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Labels:
-    """The probe name, pixel spacing and regions to attach to frames."""
+    """The probe name, pixel spacing, regions and examination to attach to frames."""
 
     probe: str | None = None
     pixel_mm: tuple[float, float] | None = None  # for IQ with no grid of its own
     regions: Regions = field(default_factory=dict)
+    examinations: Examinations = field(default_factory=Examinations)
 
     def label(self, frame: Frame) -> Frame:
-        """Return the frame with this probe and these regions, and with this spacing if it has no grid."""
+        """Return the frame with this probe and these regions, and with this spacing and examination if it has none."""
         grid = frame.grid
         if self.pixel_mm and grid is not None:
             _warn_once("--pixel-mm is not used for files that have a grid of their own.")
         elif self.pixel_mm and frame.samples.ndim > 2:
             grid = _grid(frame.samples.shape[1:3], self.pixel_mm)
-        return replace(frame, probe=self.probe, regions=self.regions, grid=grid)
+        examination = frame.examination or self.examinations.current
+        return replace(frame, probe=self.probe, examination=examination, regions=self.regions, grid=grid)

@@ -6,6 +6,7 @@ B-mode is an ultrasound image or cine. Any other image is a secondary capture, w
 import tempfile
 import uuid
 from datetime import datetime
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
@@ -17,13 +18,14 @@ from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds as decimal
 
 from usct_edge.runtime.core.image import Plane, Scale
+from usct_edge.runtime.engines.examination import Examination, Identity
 from usct_edge.runtime.engines.outcome import Served
 
 SOFTWARE = f"usct-edge {version('usct-edge')}"
 # The standard requires these elements, and allows them to be empty if they are not known.
 UNKNOWN = (
-    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"),
-    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
+    *("PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"),
+    *("AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
 )
 CENTIMETRES = 3  # the DICOM code for cm in an ultrasound region
 MAX_CINE_FRAMES = 5000  # The frame times must fit in one DICOM element of 64 KB.
@@ -99,7 +101,6 @@ def _metadata(served: Served, plane: Plane) -> Dataset:
     dataset = _dataset(
         **dict.fromkeys(UNKNOWN),
         SpecificCharacterSet="ISO_IR 192",
-        StudyInstanceUID=f"2.25.{served.ticket.run.int}",
         SeriesInstanceUID=f"2.25.{uuid.uuid5(served.ticket.run, repr((served.series, scale.name))).int}",
         SOPInstanceUID=uid.generate_uid(None),
         InstanceCreationDate=f"{now:%Y%m%d}",
@@ -122,6 +123,7 @@ def _metadata(served: Served, plane: Plane) -> Dataset:
         HighBit=bits - 1,
         PixelRepresentation=0,
     )
+    dataset.update(_study_elements(served.frame.examination or _unlabelled_examination(served.ticket.run)))
     unit = _dataset(CodeValue=scale.unit, CodingSchemeDesignator="UCUM", CodeMeaning=scale.unit)
     mapping = _dataset(LUTLabel="VALUE", LUTExplanation=scale.name, MeasurementUnitsCodeSequence=[unit])
     mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, intercept
@@ -136,9 +138,30 @@ def _metadata(served: Served, plane: Plane) -> Dataset:
     return dataset
 
 
+@lru_cache
+def _unlabelled_examination(run: uuid.UUID) -> Examination:
+    """Return the examination of a run whose frames a program submits with no labels."""
+    return Examination.start(Identity())
+
+
+def _study_elements(examination: Examination) -> Dataset:
+    return _dataset(
+        PatientID=examination.identity.patient_id,
+        PatientName=examination.identity.patient_name,
+        StudyID=examination.identity.study_id,
+        StudyInstanceUID=examination.study_uid,
+        StudyDate=f"{examination.started:%Y%m%d}",
+        StudyTime=f"{examination.started:%H%M%S}",
+    )
+
+
 def _ultrasound_elements(plane: Plane) -> Dataset:
     dataset = _dataset(SOPClassUID=uid.UltrasoundImageStorage)
     if plane.spacing_mm:  # Some viewers read only the region, and others only PixelSpacing.
+        # PS3.3 C.8.5.5.1.16: the reference pixel is an offset from the region's corner, and may lie outside the image.
+        # It is the one nearest to x = z = 0, so a viewer that ignores its physical value errs by half a pixel at most.
+        reference = np.round(-np.divide(plane.origin_mm, plane.spacing_mm))
+        reference_mm = plane.origin_mm + reference * plane.spacing_mm
         region = _dataset(
             RegionSpatialFormat=1,  # 2-D
             RegionDataType=1,  # tissue
@@ -151,6 +174,10 @@ def _ultrasound_elements(plane: Plane) -> Dataset:
             PhysicalUnitsYDirection=CENTIMETRES,
             PhysicalDeltaX=plane.spacing_mm[1] / 10,
             PhysicalDeltaY=plane.spacing_mm[0] / 10,
+            ReferencePixelX0=int(reference[1]),
+            ReferencePixelY0=int(reference[0]),
+            ReferencePixelPhysicalValueX=float(reference_mm[1]) / 10,
+            ReferencePixelPhysicalValueY=float(reference_mm[0]) / 10,
         )
         dataset.SequenceOfUltrasoundRegions = [region]
     return dataset

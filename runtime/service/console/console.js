@@ -91,6 +91,14 @@ function showStatus({ latest, elements, frames, frames_per_s, latency_ms, backen
   $("resume").hidden = !weights.held;
 }
 
+function showExamination(current) {
+  const patient = ({ patient_id, patient_name }) => [patient_name, patient_id].filter(Boolean).join(" · ");
+  const shown = page.view?.examination, started = new Date(current.started).toLocaleString("sv");
+  say("patient", patient(current));
+  say("study", `${current.study_id ? `Study ${current.study_id}, started` : "Started"} at ${started}`);
+  say("other-examination", shown && shown.study_uid !== current.study_uid ? `The image is from another examination: ${patient(shown)}` : "");
+}
+
 function resetWindow() {
   if (!page.view) return;
   const { scale } = page.view, [min, max] = scale.reach, step = max - min > 500 ? 5 : 1;
@@ -107,6 +115,7 @@ async function refresh() {
     if (otherScale) resetWindow();
   }
   showStatus((page.status = status));
+  showExamination(status.examination);
 }
 
 async function command(path) {
@@ -126,6 +135,15 @@ $("freeze").onclick = () => {
 $("snapshot").onclick = () => {
   const download = `usct-edge_${String(page.view.line.frame).padStart(6, "0")}.png`;
   Object.assign(document.createElement("a"), { download, href: $("image").toDataURL() }).click();
+};
+$("examination").onsubmit = async (event) => {
+  event.preventDefault();
+  const given = new URLSearchParams([...new FormData(event.target)].filter(([, value]) => value.trim()));
+  const refusal = await ask(`examination?${given}`, "POST").then(() => "", (error) => `Not started. ${error.message}`);
+  say("examination-fault", refusal);
+  if (refusal) return;
+  event.target.reset();
+  $("new-examination").open = false;
 };
 $("login").onsubmit = (event) => {
   event.preventDefault();

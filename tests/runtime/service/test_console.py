@@ -8,6 +8,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pydicom
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -120,6 +121,28 @@ def test_it_asks_for_the_token_then_names_failed_elements_and_marks_a_rejection(
             service.client(0 * damaged)
         expect(page.locator("#state")).to_contain_text("frame 1 was rejected")
         assert red(canvas(page)) > 3000
+
+
+def test_an_operator_starts_a_new_examination(page, tmp_path):
+    with Service(tmp_path, "a2a", "--format", "dicom", "--patient-id", "first") as service:
+        service.client(FRAME)
+        page.goto(service.url)
+        expect(page.locator("#patient")).to_have_text("first")
+        page.get_by_text("New examination").click()
+        page.get_by_label("Patient name").fill(name := "<b>Ö & Co</b>^Jo")
+        page.get_by_label("Study ID").fill("x" * 17)
+        page.get_by_text("Start examination").click()
+        expect(page.locator("#examination-fault")).to_contain_text("the limit for DICOM is 16")
+        page.get_by_label("Study ID").fill("S2")
+        page.get_by_text("Start examination").click()
+        expect(page.locator("#patient")).to_contain_text(f"{name} · UNIDENTIFIED-")
+        expect(page.locator("#other-examination")).to_have_text("The image is from another examination: first")
+        service.client(FRAME)
+        expect(page.locator("#other-examination")).to_be_empty()
+        service.stop()
+    first, second = map(pydicom.dcmread, sorted(service.output.glob("*.dcm")))
+    assert (first.PatientID, second.PatientName, second.StudyID) == ("first", name, "S2")
+    assert first.StudyInstanceUID != second.StudyInstanceUID
 
 
 def test_guesses_are_hatched_and_nothing_else_is(page, tmp_path):

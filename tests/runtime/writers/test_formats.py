@@ -44,7 +44,7 @@ def valid(tool):
         report = subprocess.run([tool("dciodvfy"), path], capture_output=True, text=True, errors="replace").stderr
         assert "Error" not in report and "Image" in report, report
         dataset = pydicom.dcmread(path)
-        assert not any(element.value for element in dataset if element.keyword.startswith(("Patient", "StudyDate")))
+        assert dataset.PatientID.startswith("UNIDENTIFIED-") and not dataset.PatientName
         return dataset
 
     return check
