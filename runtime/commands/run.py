@@ -55,13 +55,12 @@ def command(
     from usct_edge.runtime.models.registry import model_of
     from usct_edge.runtime.probes.roster import Roster
     from usct_edge.runtime.probes.store import default_folder
-    from usct_edge.runtime.stream.output_folder import clear
+    from usct_edge.runtime.stream.ownership import Resumes, owned_folder
     from usct_edge.runtime.writers.formats import chosen_formats
 
     frame_source = source.checked()
     serves = frame_source is None or service.asks_for_http
     formats = formats or ("none" if serves and output is None else "npy,png")
-    output = output or options.unused("out")
     with ExitStack() as resources:
         # Every check that can stop the run comes before earlier results are cleared.
         model = model_of(resources.enter_context(engine.load()))
@@ -76,9 +75,12 @@ def command(
         roster = Roster(model, store or (default_folder() if serves else None), defaults.probe)
         if store and not serves:
             roster.require_stored(defaults.probe)
-        clear(output, overwrite, files)
+        watched = frame_source.path if frame_source and frame_source.watch else None
+        resumes = Resumes.of(watched, model.engine.manifest) if watched or not frame_source else None
+        folder = resources.enter_context(owned_folder(output, overwrite, resumes, files))
         is_live = not (frame_source and frame_source.can_wait)
-        facts, text = _run_to_end(Run(roster, output, wanted, defaults, is_live, access, igtl), frame_source, files)
+        run = Run(roster, folder, wanted, defaults, is_live, access, igtl, resumes, watched)
+        facts, text = _run_to_end(run, frame_source, files)
     options.report(as_json, facts, text)
     sys.exit(1 if facts["rejected"] or facts["failed_writes"] else 0)
 
@@ -97,8 +99,11 @@ def _run_to_end(run: "Run", frame_source: "Input | None", files: list[Path]) -> 
     ):
         pipeline.watchers.append(progress.see)
         _announce(run)
+        if output.first_number:
+            click.echo(f"Resuming in {run.folder}, from frame {output.first_number}.", err=True)
         if frame_source:
-            pipeline.feed(map(run.labels.label, frame_source.frames(model, files, shutdown.stopping, progress.expect)))
+            frames = frame_source.frames(model, files, shutdown.stopping, progress.expect, output.journal)
+            pipeline.feed(map(run.labels.label, frames))
         signalled = shutdown.wait()
     if signalled and not run.is_live:
         raise UsctError(f"Stopped before the end of the input. The first {pipeline.taken} frames are in {run.folder}.")

@@ -31,6 +31,8 @@ class Frame:
     regions: Regions = field(default_factory=dict, repr=False)  # the regions to measure in the result
     fault: Fault | None = None  # why the source could not provide the samples
     arrived: float = field(default_factory=time.monotonic)
+    ends_recording: bool = False  # It is the last frame of its cine, whose clips can then be finished.
+    checksum: str | None = None  # of a watched file's frame, by which the journal knows it again
 
     @property
     def arrived_utc(self) -> datetime:

@@ -1,7 +1,7 @@
 """The interface through which shared code uses a model, apart from the engine that turns frames into results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -86,6 +86,10 @@ class Model(ABC, Generic[AnyEngine]):
     def element_rows(self, health: Any) -> list[ElementRow]:
         """Return the state of each of the probe's elements, from one frame's health."""
         return []
+
+    def summarise_log(self, lines: Iterable[dict[str, Any]], earlier: Any) -> Any:
+        """Return plain data that a report needs of log lines that are to be deleted, added to the `earlier` summary."""
+        return None
 
     def new_cine(self) -> Cine:
         """Return the state for one sequence of frames from one probe. By default, frames do not affect each other."""

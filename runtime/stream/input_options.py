@@ -1,8 +1,9 @@
 """Build the frame source from the command's options."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
@@ -14,7 +15,8 @@ from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.models.base import Model
 from usct_edge.runtime.readers.frames import Frames, input_files
 from usct_edge.runtime.stream import sources
-from usct_edge.runtime.stream.watching import finished_files
+from usct_edge.runtime.stream.journal import Journal
+from usct_edge.runtime.stream.watching import Watcher
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Input:
         """Whether the frames get acquisition times."""
         return bool(self.live or self.replay_hz or self.rate_hz)
 
-    def files(self, model: Model[Any], output: Path, opened: ExitStack) -> list[Path]:
+    def files(self, model: Model[Any], output: Path | None, opened: ExitStack) -> list[Path]:
         """Validate the options, and return the input files that are known now (none for a stream or a watched folder).
 
         A single file is opened here, on `opened`, so that a run that can read nothing fails before it replaces earlier
@@ -62,7 +64,7 @@ class Input:
             if self.key or self.axes:
                 raise UsctError("--key and --axes are for files. Stream each frame as the model takes it.")
             return []
-        if output.resolve() == self.path.resolve():
+        if output is not None and os.path.realpath(output) == os.path.realpath(self.path):
             raise UsctError("--output is the input folder, where results would be taken for input. Choose another.")
         files = [] if self.watch else input_files(self.path)
         if files == [self.path]:
@@ -72,11 +74,17 @@ class Input:
         return files
 
     def frames(
-        self, model: Model[Any], files: list[Path], stopping: Event, expect: Callable[[int], None]
+        self,
+        model: Model[Any],
+        files: list[Path],
+        stopping: Event,
+        expect: Callable[[int], None],
+        journal: Journal | None,
     ) -> Iterator[Frame]:
         """Return an iterator over the input frames, timed and paced as the options ask.
 
         `expect` is called with each file's frame count. Setting `stopping` ends folder watching and paced replay.
+        A watched folder needs the `journal`.
         """
 
         def opener(path: Path) -> AbstractContextManager[Frames]:
@@ -86,9 +94,13 @@ class Input:
         if self.is_stream:
             frames = sources.from_stream(sources.standard_input(), model)
         elif self.watch:
-            frames = map(sources.copied, chain.from_iterable(map(read, finished_files(self.path, opener, stopping))))
+            assert journal is not None
+            frames = iter(Watcher(self.path, opener, journal, stopping))
+        elif self.loop:  # A cine that is replayed without end stays one clip.
+            looped = chain.from_iterable(map(read, chain.from_iterable(repeat(files))))
+            frames = (replace(frame, ends_recording=False) for frame in looped)
         else:
-            frames = chain.from_iterable(map(read, chain.from_iterable(repeat(files)) if self.loop else files))
+            frames = chain.from_iterable(map(read, files))
         if rate_hz := self.replay_hz or self.rate_hz:
             frames = sources.timed(frames, rate_hz)
         if self.replay_hz:

@@ -58,12 +58,13 @@ class Pipeline:
     `watchers` get each outcome in the engine's thread, so they must be fast. `write` then gets it in its own thread.
     """
 
-    def __init__(self, roster: Roster, write: WriteOutcome, shutdown: Shutdown) -> None:
+    def __init__(self, roster: Roster, write: WriteOutcome, shutdown: Shutdown, first_number: int = 0) -> None:
         self.roster = roster
         self.shutdown = shutdown
         self.run = uuid.uuid4()
         self.watchers: list[Callable[[Outcome], None]] = []
         self.counts: Counter[str] = Counter(dict.fromkeys(("ok", "degraded", "rejected", "dropped"), 0))
+        self.first_number = first_number
         self.taken = 0
         self.error: Exception | None = None
         self._write = write
@@ -111,7 +112,9 @@ class Pipeline:
             self._wait_for_room(fault is None and not frame.is_live)
             if frame.is_timed_on_entry:
                 frame = replace(frame, time_s=time.monotonic())
-            entry = _Entry(frame, Ticket(self.run, self.taken, self.roster.model.engine.backend.digest), probe)
+            entry = _Entry(
+                frame, Ticket(self.run, self.first_number + self.taken, self.roster.model.engine.backend.digest), probe
+            )
             self.taken += 1
             self._inbox.append(entry)
             if fault is not None:

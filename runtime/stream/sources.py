@@ -2,7 +2,6 @@
 
 import io
 import math
-import mmap
 import os
 import sys
 import time
@@ -14,13 +13,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-import numpy as np
-
 from usct_edge.runtime.core.errors import FrameError, UsctError
 from usct_edge.runtime.core.faults import Code, Fault
 from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.models.base import Model
 from usct_edge.runtime.readers import npy
+from usct_edge.runtime.readers.frames import Frames
 from usct_edge.runtime.readers.selection import Opener
 
 STANDARD_INPUT = "stdin"
@@ -28,22 +26,38 @@ LONGEST_LAG_S = 0.25
 
 
 def from_file(path: Path, open: Opener, expect: Callable[[int], None] = lambda frames: None) -> Iterator[Frame]:
-    """Yield each frame of a file. `expect` is first told how many there are."""
+    """Yield each frame of a file. `expect` is first told how many there are.
+
+    If the file changes meanwhile, one frame with a fault and no index stands for all the rest.
+    """
     try:
         with open(path) as frames:
             expect(len(frames))
-            recording = path.name if len(frames) > 1 else ""
+            opened = _status(path)
             for index in range(len(frames)):
-                try:
-                    samples = frames[index]
-                except UsctError as error:
-                    yield Frame(path.name, index, fault=_unreadable(error, path))
-                    continue
-                if samples.flags.c_contiguous:  # Page in a memory-mapped frame now, not while the engine waits.
-                    samples.reshape(-1)[:: mmap.PAGESIZE // samples.itemsize or 1].copy()
-                yield Frame(path.name, index, samples, frames.grid, recording=recording)
+                frame = _read(frames, index)
+                now = _status(path)
+                if opened and now and os.path.samestat(opened, now) and opened.st_mtime_ns != now.st_mtime_ns:
+                    raise UsctError(f"{path} changed while frame {index} was being read. Run it when it is finished.")
+                yield frame
     except UsctError as error:
-        yield Frame(path.name, None, fault=_unreadable(error, path))
+        yield Frame(path.name, None, fault=_unreadable(error, path), recording=path.name, ends_recording=True)
+
+
+def _read(frames: Frames, index: int) -> Frame:
+    name, count = frames.path.name, len(frames)
+    frame = Frame(name, index, grid=frames.grid, recording=name if count > 1 else "", ends_recording=index == count - 1)
+    try:
+        return replace(frame, samples=frames[index])
+    except UsctError as error:
+        return replace(frame, fault=_unreadable(error, frames.path))
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except OSError:  # It was moved away, and what is open can still be read.
+        return None
 
 
 def _unreadable(error: UsctError, path: Path) -> Fault:
@@ -115,8 +129,3 @@ def as_live(frames: Iterable[Frame]) -> Iterator[Frame]:
     for frame in frames:
         now = time.monotonic()
         yield replace(frame, is_live=True, arrived=now, time_s=now if frame.time_s is None else frame.time_s)
-
-
-def copied(frame: Frame) -> Frame:
-    """Return the frame with its own copy of the samples. Reading a truncated memory-mapped file crashes the process."""
-    return frame if frame.samples.flags.owndata else replace(frame, samples=np.array(frame.samples))

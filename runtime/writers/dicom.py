@@ -3,23 +3,27 @@
 B-mode is an ultrasound image or cine. Any other image is a secondary capture, which allows 16 bits.
 """
 
+import io
 import tempfile
 import uuid
+from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, FileMetaDataset, dcmread, uid
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds as decimal
 
 from usct_edge.runtime.core.image import Plane, Scale
 from usct_edge.runtime.engines.examination import Examination, Identity
 from usct_edge.runtime.engines.outcome import Served
+from usct_edge.runtime.writers.clip import Clip, Record
 
 SOFTWARE = f"usct-edge {version('usct-edge')}"
 # The standard requires these elements, and allows them to be empty if they are not known.
@@ -28,8 +32,6 @@ UNKNOWN = (
     *("AccessionNumber", "ReferringPhysicianName", "SeriesNumber", "Manufacturer"),
 )
 CENTIMETRES = 3  # the DICOM code for cm in an ultrasound region
-MAX_CINE_FRAMES = 5000  # The frame times must fit in one DICOM element of 64 KB.
-MAX_CINE_BYTES = 1 << 30
 
 
 def write(stream: IO[bytes], served: Served) -> None:
@@ -40,44 +42,57 @@ def write(stream: IO[bytes], served: Served) -> None:
     _save(dataset, stream)
 
 
-class Cine:
-    """A `Clip` that writes a multi-frame ultrasound DICOM file. Every frame must have a time."""
+class Cine(Clip):
+    """A multi-frame ultrasound DICOM file. Every frame must have a time."""
 
-    def __init__(self, stream: IO[bytes], first: Served) -> None:
-        self.stream = stream
-        self.times_s = list[Any]()
-        self.dataset = _metadata(first, first.image.plane())
-        self.weights = dict[str, None]()
+    max_frames = 5000  # The frame times must fit in one DICOM element of 64 KB.
+
+    def __init__(self) -> None:
+        self._has_metadata = False
+
+    def record(self, served: Served) -> Record:
+        image = served.image
+        plane = image.plane()
+        record = {"pixels": _quantised(plane, image.scale), "time_s": served.frame.time_s, "weights": served.weights}
+        if not self._has_metadata:
+            _save(_metadata(served, plane), metadata := io.BytesIO())
+            record["metadata"] = metadata.getvalue()
+            self._has_metadata = True
+        return record
+
+    @staticmethod
+    def assemble(stream: IO[bytes], records: Iterator[Record]) -> None:
+        first = next(records)
+        dataset = dcmread(io.BytesIO(first["metadata"]))
+        times_s, weights = [], dict[str, None]()
         # The pixels are buffered beside the result, because a cart's temporary folder may be in RAM.
-        self.pixels = tempfile.TemporaryFile(dir=Path(stream.name).parent)  # noqa: SIM115
+        with tempfile.TemporaryFile(dir=Path(stream.name).parent) as pixels:
+            for record in chain([first], records):
+                pixels.write(record["pixels"].tobytes())
+                times_s.append(record["time_s"])
+                weights[record["weights"]] = None
+            pixels.write(bytes(pixels.tell() % 2))
+            pixels.seek(0)
+            dataset.SOPClassUID = uid.UltrasoundMultiFrameImageStorage
+            dataset.DerivationDescription = _derivation(*weights)
+            dataset.update(_frame_times(times_s))
+            dataset.add_new("PixelData", "OB", pixels)
+            _save(dataset, stream)
 
-    def add(self, served: Served) -> bool:
-        """Append a frame, and return whether there is room for another."""
-        self.pixels.write(_quantised(served.image.plane(), served.image.scale).tobytes())
-        self.times_s.append(served.frame.time_s)
-        self.weights[served.weights] = None
-        self.dataset.DerivationDescription = _derivation(*self.weights)
-        return len(self.times_s) < MAX_CINE_FRAMES and self.pixels.tell() < MAX_CINE_BYTES
 
-    def finish(self) -> None:
-        """Add the frame timing and the buffered pixels, and write the file."""
-        dataset = self.dataset
-        steps_ms = (1e3 * np.diff(self.times_s)).round(3)
-        dataset.SOPClassUID = uid.UltrasoundMultiFrameImageStorage
-        dataset.NumberOfFrames = len(self.times_s)
-        if len(steps_ms) and np.ptp(steps_ms) < 0.002:
-            dataset.FrameIncrementPointer = Tag("FrameTime")
-            dataset.FrameTime = str(steps_ms[0])
-        else:
-            dataset.FrameIncrementPointer = Tag("FrameTimeVector")
-            dataset.FrameTimeVector = ["0", *map(str, steps_ms)]
-        if steps_ms.any():
-            dataset.RecommendedDisplayFrameRate = max(1, round(1e3 / steps_ms.mean()))
-        with self.pixels:
-            self.pixels.write(bytes(self.pixels.tell() % 2))
-            self.pixels.seek(0)
-            dataset.add_new("PixelData", "OB", self.pixels)
-            _save(dataset, self.stream)
+def _frame_times(times_s: list[float]) -> Dataset:
+    dataset = Dataset()
+    dataset.NumberOfFrames = len(times_s)
+    steps_ms = (1e3 * np.diff(times_s)).round(3)
+    if len(steps_ms) and np.ptp(steps_ms) < 0.002:
+        dataset.FrameIncrementPointer = Tag("FrameTime")
+        dataset.FrameTime = str(steps_ms[0])
+    else:
+        dataset.FrameIncrementPointer = Tag("FrameTimeVector")
+        dataset.FrameTimeVector = ["0", *map(str, steps_ms)]
+    if steps_ms.any():
+        dataset.RecommendedDisplayFrameRate = max(1, round(1e3 / steps_ms.mean()))
+    return dataset
 
 
 def _quantisation(scale: Scale) -> tuple[type[np.unsignedinteger[Any]], float, float]:

@@ -7,7 +7,7 @@ from typing import IO, TypeVar
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.writers import array
-from usct_edge.runtime.writers.clip import StartClip
+from usct_edge.runtime.writers.clip import Clip
 
 Write = Callable[[IO[bytes], Served], None]
 AnyFormat = TypeVar("AnyFormat", bound="_Format")
@@ -39,7 +39,7 @@ class FileFormat(_Format):
 class ClipFormat(_Format):
     """A format with many frames in one file. `load` imports its writer."""
 
-    load: Callable[[], StartClip]
+    load: Callable[[], type[Clip]]
 
 
 Format = FileFormat | ClipFormat
@@ -63,7 +63,7 @@ def _nifti() -> Write:
     return write
 
 
-def _movie() -> StartClip:
+def _movie() -> type[Clip]:
     from usct_edge.runtime.writers.movie import Movie
 
     return Movie

@@ -24,7 +24,7 @@ from usct_edge.runtime.service import LOOPBACK
 from usct_edge.runtime.service.access import Access
 from usct_edge.runtime.stream import sources
 from usct_edge.runtime.stream.labels import Labels
-from usct_edge.runtime.stream.output_folder import clear
+from usct_edge.runtime.stream.ownership import owned_folder
 from usct_edge.runtime.stream.shutdown import Shutdown
 
 RATE_HZ = 8
@@ -44,7 +44,7 @@ def show(output: Path, device: str, overwrite: bool) -> None:
         ):
             roster = Roster(model_of(opened.enter_context(load(name, device))), store, probe)
             access = Access.open(LOOPBACK, 0)
-            clear(output / name, overwrite)
+            opened.enter_context(owned_folder(output / name, overwrite))
             run = Run(roster, output / name, {}, Labels(probe), is_live=True, access=access)
             pipeline, _ = opened.enter_context(run.started(shutdown))
             replayed = sources.as_live(sources.paced(sources.timed(frames, RATE_HZ), shutdown.stopping))

@@ -22,7 +22,7 @@ from usct_edge.runtime.models.mux.health import Health
 from usct_edge.runtime.models.mux.image import map_image
 from usct_edge.runtime.models.registry import model_of
 from usct_edge.runtime.probes.roster import Roster
-from usct_edge.runtime.stream.output_folder import clear
+from usct_edge.runtime.stream.ownership import owned_folder
 from usct_edge.runtime.stream.shutdown import Shutdown
 from usct_edge.runtime.writers.formats import chosen_formats
 from usct_edge.runtime.writers.log import LOG
@@ -32,10 +32,9 @@ def show(output: Path, device: str, overwrite: bool) -> None:
     """Run both bundled models, write their results and pictures under `output`, and print their errors."""
     pictures = output / "demo.png", output / "denoised.png"
     refuse_existing(*pictures, overwrite=overwrite)
-    for folder in (output, output / "a2a"):
-        clear(folder, overwrite)
-    _show_maps(output, pictures[0], device)
-    backend = _show_denoising(output / "a2a", pictures[1], device)
+    with owned_folder(output, overwrite), owned_folder(output / "a2a", overwrite):
+        _show_maps(output, pictures[0], device)
+        backend = _show_denoising(output / "a2a", pictures[1], device)
     click.echo(f"Ran with {backend}. The pictures are {pictures[0]} and {pictures[1]}")
 
 

@@ -1,5 +1,6 @@
 """Writers of denoised IQ, with its B-mode and grid, as NumPy and MATLAB files."""
 
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -7,8 +8,7 @@ import numpy as np
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.a2a.result import Result
 from usct_edge.runtime.writers.array import save_mat
-
-MAX_CINE_BYTES = 1 << 29  # the limit on the IQ that one clip buffers in memory
+from usct_edge.runtime.writers.clip import Clip, Record
 
 
 def write_npz(stream: IO[bytes], served: Served) -> None:
@@ -21,27 +21,23 @@ def write_mat(stream: IO[bytes], served: Served) -> None:
     save_mat(stream, _for_matlab(served) | _grid(served))
 
 
-class MatCine:
-    """A clip writer for one .mat file. Each per-frame array gets a last axis for the frames."""
+class MatCine(Clip):
+    """One .mat file, in which each array of a frame gets a last axis for the frames."""
 
-    def __init__(self, stream: IO[bytes], first: Served) -> None:
-        self.stream = stream
-        self.grid = _grid(first)
-        self.frames = list[dict[str, Any]]()
+    max_bytes = 1 << 29  # The whole clip is in memory while it is assembled.
 
-    def add(self, served: Served) -> bool:
-        """Buffer a frame, and return whether there is room for another."""
-        self.frames.append(
-            _for_matlab(served) | ({} if served.frame.time_s is None else {"time_s": served.frame.time_s})
-        )
-        return len(self.frames) * served.result.array.nbytes < MAX_CINE_BYTES
+    def record(self, served: Served) -> Record:
+        times = {} if served.frame.time_s is None else {"time_s": served.frame.time_s}
+        return {"arrays": _for_matlab(served) | times, "grid": _grid(served)}
 
-    def finish(self) -> None:
-        """Write all the buffered frames to the stream."""
+    @staticmethod
+    def assemble(stream: IO[bytes], records: Iterator[Record]) -> None:
+        frames = list(records)
+        grid, names = frames[0]["grid"], list(frames[0]["arrays"])
         # The frames are stacked in column-major order, which is how MATLAB stores arrays.
-        arrays = {name: np.array([np.transpose(each[name]) for each in self.frames]).T for name in self.frames[0]}
-        self.frames.clear()
-        save_mat(self.stream, arrays | self.grid)
+        arrays = {name: np.array([np.transpose(each["arrays"][name]) for each in frames]).T for name in names}
+        frames.clear()
+        save_mat(stream, arrays | grid)
 
 
 def _arrays(served: Served) -> dict[str, Any]:

@@ -17,20 +17,20 @@ from usct_edge.runtime.models.a2a.frames import IqFrames, open_iq
 from usct_edge.runtime.models.a2a.manifest import A2AManifest
 from usct_edge.runtime.models.a2a.result import SteadyBrightness
 from usct_edge.runtime.models.base import Cine, ElementRow, Model
-from usct_edge.runtime.writers.clip import StartClip
+from usct_edge.runtime.writers.clip import Clip
 from usct_edge.runtime.writers.formats import ClipFormat, FileFormat
 
 PATCH = 64  # the side in pixels. On a smaller patch, the network hides much of a bad filter's effect on a whole frame.
 LEVEL_DB = -10.0, 6.0  # how far an update may change the level of a live frame's brightest patch
 
 
-def _comparison() -> StartClip:
+def _comparison() -> type[Clip]:
     from usct_edge.runtime.writers.movie import Comparison
 
     return Comparison
 
 
-def _dicom_cine() -> StartClip:
+def _dicom_cine() -> type[Clip]:
     from usct_edge.runtime.writers.dicom import Cine
 
     return Cine

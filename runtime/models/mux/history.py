@@ -1,11 +1,13 @@
 """Probe health over a whole run: which faults are persistent, and which are intermittent."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +17,8 @@ from usct_edge.runtime.core.manifest import Versioned, decode
 from usct_edge.runtime.models.mux import health
 from usct_edge.runtime.models.mux.geometry import Geometry
 from usct_edge.runtime.models.mux.limits import Limits
-from usct_edge.runtime.writers.log import LOG, SETTINGS, read_log
+from usct_edge.runtime.writers.log import LOG, SETTINGS
+from usct_edge.runtime.writers.rotation import lines_after, read_summary
 
 KINDS = "transmitters", "receivers"
 PERSISTENT_SHARE = 0.8  # A fault is persistent if it is present in at least this share of the frames.
@@ -113,21 +116,18 @@ class History:
         return "; ".join(f"no. {_ranges(numbers)} of the {name} probe" for name, numbers in by_probe.items() if numbers)
 
 
-class _Tally:
-    """The counts for one probe's frames, accumulated one log line at a time."""
+class _Tally(msgspec.Struct):
+    """The counts for one probe's frames, accumulated one log line at a time. A log's summary stores these fields."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        _, sources, _, receivers = geometry.frame_shape
-        sizes = zip(KINDS, (sources, receivers), strict=True)
-        self.counts = {kind: np.zeros((len(health.STATES), 2 * size)) for kind, size in sizes}
-        self.verdicts = Counter({"ok": 0, "degraded": 0, "rejected": 0})
-        self.judged = 0  # the number of frames with valid per-element health
-        self.longest = {"length": 0, "first": 0, "frame": 0}
-        self.remedies: Counter[str] = Counter()
-        self.reasons: dict[str, str] = {}
-        self.span: list[str] = []
+    verdicts: dict[str, int] = msgspec.field(default_factory=lambda: {"ok": 0, "degraded": 0, "rejected": 0})
+    judged: int = 0  # the number of frames with valid per-element health
+    counts: dict[str, dict[int, int]] = {}  # by the log's key, such as dead_receivers, and then by the element
+    longest: dict[str, int] = msgspec.field(default_factory=lambda: {"length": 0, "first": 0, "frame": 0})
+    remedies: dict[str, int] = {}
+    reasons: dict[str, str] = {}
+    span: list[str] = []
 
-    def add(self, line: dict[str, Any]) -> None:
+    def add(self, line: dict[str, Any], geometry: Geometry) -> None:
         if line["status"] == "dropped":
             return
         found = line["health"]
@@ -136,24 +136,34 @@ class _Tally:
         self.verdicts[found["verdict"] if line["status"] == "ok" else "rejected"] += 1
         # Elements are compared with each other, which is meaningless if all of them are noisy or a probe is silent.
         if line["status"] == "ok" or _fault_code(line) == Code.TOO_FEW_ELEMENTS:
-            self._add_elements(found, line["frame"])
+            self._add_elements(found, line["frame"], geometry)
             return
         remedy = (found or {}).get("action") or (line.get("remedy") or line["reason"]).rstrip(".")
-        self.remedies[remedy] += 1
+        self.remedies[remedy] = self.remedies.get(remedy, 0) + 1
         self.reasons[remedy] = line["reason"]
 
     def history(self, settings: RunSettings) -> History:
-        for table in self.counts.values():
-            table[health.OK] = self.judged - table[health.WEAK :].sum(0)
-        shares = {kind: table.reshape(len(table), 2, -1) / max(self.judged, 1) for kind, table in self.counts.items()}
-        return History(settings, self.verdicts, shares, self.longest, self.remedies, self.reasons, self.span)
+        _, sources, _, receivers = settings.geometry.frame_shape
+        shares = {}
+        for kind, size in zip(KINDS, (sources, receivers), strict=True):
+            table = np.zeros((len(health.STATES), 2 * size))
+            for state, name in enumerate(health.STATES):
+                counts = self.counts.get(f"{name}_{kind}", {})
+                table[state, list(counts)] = list(counts.values())
+            table[health.OK] = self.judged - table.sum(0)
+            shares[kind] = table.reshape(len(table), 2, -1) / max(self.judged, 1)
+        verdicts, remedies = Counter(self.verdicts), Counter(self.remedies)
+        return History(settings, verdicts, shares, self.longest, remedies, self.reasons, self.span)
 
-    def _add_elements(self, found: dict[str, Any], frame: int) -> None:
+    def _add_elements(self, found: dict[str, Any], frame: int, geometry: Geometry) -> None:
         self.judged += 1
-        for kind in KINDS:
-            for state in (health.WEAK, health.NOISY, health.DEAD):
-                self.counts[kind][state, found[f"{health.STATES[state]}_{kind}"]] += 1
-        failed = np.isin(np.arange(self.counts["receivers"].shape[1]), found["failed_receivers"])
+        for key in (f"{name}_{kind}" for name in health.STATES[health.WEAK :] for kind in KINDS):
+            counts = self.counts.setdefault(key, {})
+            for element in found[key]:
+                counts[element] = counts.get(element, 0) + 1
+        if len(found["failed_receivers"]) <= self.longest["length"]:
+            return
+        failed = np.isin(np.arange(2 * geometry.frame_shape[3]), found["failed_receivers"])
         length, first = health.longest_run(failed.reshape(2, -1))
         if length > self.longest["length"]:
             self.longest = {"length": length, "first": first, "frame": frame}
@@ -163,18 +173,29 @@ def read_history(folder: Path, probe: str | None = None) -> History:
     """Read the log in a run's output folder. `probe` chooses among several that a service saw."""
     with reading(folder / SETTINGS, "a MUX-USCT run's settings", "Use a folder of maps that `usct-edge run` wrote."):
         settings = decode((folder / SETTINGS).read_bytes(), RunSettings, folder / SETTINGS)
-    tallies: dict[str, _Tally] = defaultdict(lambda: _Tally(settings.geometry))
+    summary = read_summary(folder)
     with reading(folder / LOG, "a run's log", "Use a folder that `usct-edge run` wrote."):
-        for line in read_log(folder / LOG):
-            tallies[line["probe"] or ""].add(line)
+        tallies = _tallied(lines_after(folder, summary.last_frame), summary.content, settings.geometry)
     probes = sorted(tallies) or [""]
     if probe not in probes and (probe is not None or len(probes) > 1):
         raise UsctError(f"{folder / LOG} has frames of the probes {probes}. Pass --probe with one of them.")
     name = probes[0] if probe is None else probe
-    if not tallies[name].verdicts.total():
+    if not any(tallies[name].verdicts.values()):
         raise UsctError(f"{folder / LOG} has no frame yet. Send some first.")
     settings.probe = name or None
     return tallies[name].history(settings)
+
+
+def summarised(lines: Iterable[dict[str, Any]], earlier: Any, geometry: Geometry) -> Any:
+    """Return plain data from which `read_history` can count these lines, and those of the `earlier` summary."""
+    return msgspec.to_builtins(dict(_tallied(lines, earlier, geometry)))
+
+
+def _tallied(lines: Iterable[dict[str, Any]], earlier: Any, geometry: Geometry) -> dict[str, _Tally]:
+    tallies = defaultdict(_Tally, msgspec.convert(earlier or {}, dict[str, _Tally], str_keys=True))
+    for line in lines:
+        tallies[line["probe"] or ""].add(line, geometry)
+    return tallies
 
 
 def _fault_code(line: dict[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """The `Model` interface for MUX-USCT."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -59,3 +60,8 @@ class MuxModel(Model[MuxEngine]):
             for number, probe in enumerate(self.engine.geometry.probes)
             for kind, elements in (("transmitters", health.transmitters), ("receivers", health.receivers))
         ]
+
+    def summarise_log(self, lines: Iterable[dict[str, Any]], earlier: Any) -> Any:
+        from usct_edge.runtime.models.mux.history import summarised
+
+        return summarised(lines, earlier, self.engine.geometry)

@@ -133,7 +133,9 @@ def test_earlier_results_go_only_when_asked_and_nothing_else_ever_does(run, pair
     assert before == {path.name: path.read_bytes() for path in tmp_path.glob("out/*")}
     run(tmp_path / "scan.npz", "--key", "one", "--format", "npy", "--overwrite")
     left = sorted(path.name for path in tmp_path.glob("out/*"))
-    assert left == ["frames.jsonl", "mine_000009.npy", "run.json", "scan_000000.npy"] and len(log(tmp_path)) == 1
+    assert (
+        left == [".lock", "frames.jsonl", "mine_000009.npy", "run.json", "scan_000000.npy"] and len(log(tmp_path)) == 1
+    )
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez_compressed])

@@ -122,7 +122,7 @@ def test_clips_keep_the_time_of_each_frame_across_a_rejected_one(run, valid, bmo
         picture = np.array(Image.open(out / f"scan_{number:06}.png").convert("RGB"), float)
         assert abs(picture[: shown.shape[0], : shown.shape[1]] - shown).mean() < 2.5
     assert [json.loads(line)["frames"] for line in (out / "clips.jsonl").read_text().splitlines()] == [len(kept)] * 2
-    assert {path.name for path in run("none", "--overwrite").iterdir()} == {"frames.jsonl", "run.json"}
+    assert {path.name for path in run("none", "--overwrite").iterdir()} == {".lock", "frames.jsonl", "run.json"}
 
 
 def test_single_frames_make_one_movie_and_each_cine_its_own(cli, tmp_path):
