@@ -69,13 +69,13 @@ def test_its_checkpoints_and_onnx_files_give_the_same_results(stored, small):
     np.testing.assert_allclose(load(folder / "a2a.onnx", "cpu")(IQ).iq, answers["a2a.onnx"], atol=1e-6)
 
 
-@pytest.mark.parametrize("is_old_engine", [False, True])
-def test_its_probe_store_gives_the_same_results(stored, release, cli, tmp_path, is_old_engine):
+@pytest.mark.parametrize(("is_old_engine", "spacing"), [(False, ()), (True, ("--pixel-mm", "0.1,0.3"))])
+def test_its_probe_store_gives_the_same_results(stored, release, cli, tmp_path, is_old_engine, spacing):
     folder, answers = stored
     engine = release / "runtime/bundled/a2a.onnx" if is_old_engine else "a2a"
     store = shutil.copytree(folder / "store", tmp_path / "store")  # Each engine then meets format 1.
     options = "--input", folder / "iq.npy", "--probe", "P", "--store", store, "--output", tmp_path
-    cli("run", "--engine", engine, *options)
+    cli("run", "--engine", engine, *options, *spacing)
     assert abs(answers["store"] - load("a2a", "cpu")(IQ).iq).max() > 0.01
     np.testing.assert_allclose(np.load(tmp_path / "iq_000000.npy"), answers["store"], atol=1e-4)
 

@@ -5,6 +5,7 @@ import math
 from usct_edge.runtime.core.grid import Grid
 
 UNKNOWN = "unknown spacing"
+UNRECORDED = "unrecorded spacing"  # of an update in a store of format 1, until the probe's next frame
 
 
 def acquisition_of(grid: Grid | None) -> str:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.probes.acquisition import UNKNOWN
+from usct_edge.runtime.probes.acquisition import UNRECORDED
 from usct_edge.runtime.probes.update import UpdateError, unsealed
 
 WAL_TRIES = 100
@@ -39,7 +39,7 @@ def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
     Format 1 recorded neither. In place of a fit, its updates get an `origin`, which is the parent of their oldest
     stored ancestor. That is the digest of an engine's file, unless an older ancestor was deleted.
     """
-    connection.execute(f"ALTER TABLE updates ADD COLUMN acquisition TEXT NOT NULL DEFAULT '{UNKNOWN}'")
+    connection.execute(f"ALTER TABLE updates ADD COLUMN acquisition TEXT NOT NULL DEFAULT '{UNRECORDED}'")
     connection.execute("ALTER TABLE updates ADD COLUMN fit TEXT")
     connection.execute("ALTER TABLE updates ADD COLUMN origin TEXT")
     connection.execute("CREATE TABLE revision AS SELECT random() AS token")

@@ -10,6 +10,7 @@ import msgspec
 
 from usct_edge.runtime.core.manifest import sha256
 from usct_edge.runtime.models.base import Model
+from usct_edge.runtime.probes.acquisition import UNRECORDED
 from usct_edge.runtime.probes.database import Database
 from usct_edge.runtime.probes.database import StoreError as StoreError
 from usct_edge.runtime.probes.update import Update, UpdateError
@@ -100,6 +101,14 @@ class Store:
                 "DELETE FROM updates WHERE number IN (SELECT number FROM updates "
                 "WHERE probe = ? AND base = ? AND fit = ? AND acquisition = ? ORDER BY number DESC LIMIT -1 OFFSET ?)",
                 (*owner, MAX_KEPT),
+            )
+
+    def assign(self, entries: Iterable[Entry], acquisition: str) -> None:
+        """Give an acquisition to those of these updates that have none yet."""
+        with self._database.writing() as connection:
+            connection.executemany(
+                "UPDATE updates SET acquisition = ? WHERE weights = ? AND acquisition = ?",
+                ((acquisition, entry.weights, UNRECORDED) for entry in entries),
             )
 
     def roll_back(self, probe: str, weights: Iterable[str]) -> None:

@@ -6,7 +6,7 @@ import msgspec
 
 from usct_edge.runtime.core.errors import CheckError
 from usct_edge.runtime.core.manifest import Tensor, Versioned, sha256
-from usct_edge.runtime.probes.acquisition import UNKNOWN
+from usct_edge.runtime.probes.acquisition import UNRECORDED
 
 FORMAT_VERSION = 2
 MAX_BYTES = 1_000_000
@@ -25,7 +25,7 @@ class Update(msgspec.Struct, frozen=True):
     adaptable: dict[str, Tensor]
     answer: dict[str, bytes]  # the trainer's outputs for the test frame, as `selftest.record` stores them
     provenance: dict[str, Any]
-    acquisition: str = UNKNOWN  # of the frames that it was fitted to; format 1 did not record it
+    acquisition: str = UNRECORDED  # of the frames that it was fitted to; format 1 did not record it
     acquisition_since: int | None = None  # as in the probe's status before those frames were fetched
 
 

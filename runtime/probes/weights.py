@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from usct_edge.runtime.engines.engine import Engine
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.base import Model
-from usct_edge.runtime.probes.acquisition import UNKNOWN, acquisition_of
+from usct_edge.runtime.probes.acquisition import UNKNOWN, UNRECORDED, acquisition_of
 from usct_edge.runtime.probes.store import HELD, OUTDATED, Entry, Store, Stored, StoreError
 from usct_edge.runtime.probes.update import Update, UpdateError, unsealed
 from usct_edge.runtime.probes.update_checks import engine_with
@@ -86,7 +86,10 @@ class ProbeWeights:
         return self._choices.get(acquisition) or Choice(self.built_in)
 
     def load(self, acquisition: str | None = None) -> Choice:
-        """Put the weights that the store now has for an acquisition in service. The default is `self.acquisition`."""
+        """Put the weights that the store now has for an acquisition in service. The default is `self.acquisition`.
+
+        Updates whose spacing was not recorded are assigned to the first acquisition that is named here.
+        """
         if self.store is None or self.probe is None:
             return Choice(self.built_in)
         turn = next(self._turns)
@@ -94,6 +97,10 @@ class ProbeWeights:
         fault = None
         try:
             stored = self._stored = self.store.read(self.probe, self._stored)
+            if acquisition not in (None, UNRECORDED) and (unassigned := stored.history_at(UNRECORDED)):
+                self.store.assign(unassigned, str(acquisition))
+                log.warning("The stored weights of %r recorded no spacing, and now serve %s.", self.probe, acquisition)
+                stored = self._stored = self.store.read(self.probe, stored)
         except StoreError as error:
             stored = Stored()
             fault = f"The engine's own weights are in service. {error}"
@@ -195,7 +202,8 @@ class ProbeWeights:
             if serving.weights == entry.weights:
                 return serving
         weights, update = unsealed(store.content(entry.weights))
-        if (weights, update.probe, update.acquisition) != (entry.weights, self.probe, entry.acquisition):
+        is_at_own_spacing = update.acquisition in (entry.acquisition, UNRECORDED)
+        if (weights, update.probe) != (entry.weights, self.probe) or not is_at_own_spacing:
             raise UpdateError("They are filed under another name, probe or spacing than their own.")
         return Serving(engine_with(update, self.model.engine), weights)
 

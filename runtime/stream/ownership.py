@@ -13,7 +13,7 @@ import msgspec
 from fasteners import InterProcessLock
 
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.core.files import PARTIAL, require_writable
+from usct_edge.runtime.core.files import clear_abandoned, require_writable
 from usct_edge.runtime.core.manifest import Manifest, sha256
 from usct_edge.runtime.models.registry import MODELS
 from usct_edge.runtime.stream.clips import finish_spools
@@ -24,7 +24,6 @@ from usct_edge.runtime.writers.rotation import SEGMENT, SUMMARY
 
 LOCK = ".lock"
 DEFAULT_FOLDER = "out"
-TEMPORARY = re.compile(rf"\.[0-9a-f]{{32}}{PARTIAL}")
 
 
 class Resumes(msgspec.Struct, frozen=True):
@@ -58,9 +57,7 @@ def owned_folder(
     elif (lock := _locked(folder)) is None:
         raise UsctError(f"Another run is writing to {folder}. Stop it first, or choose another --output.")
     try:
-        for path in folder.iterdir():
-            if TEMPORARY.fullmatch(path.name):
-                path.unlink(missing_ok=True)
+        clear_abandoned(folder)
         if overwrite or resumes is None or _resumes_of(folder) != resumes:
             _require_empty(folder, overwrite, inputs)
         yield folder

@@ -21,6 +21,7 @@ from usct_edge.runtime.core.manifest import METADATA_KEY, Tensor, decode
 from usct_edge.runtime.engines import selftest
 from usct_edge.runtime.models.a2a.engine import A2AEngine
 from usct_edge.runtime.models.a2a.manifest import A2AManifest
+from usct_edge.runtime.probes.acquisition import UNKNOWN
 from usct_edge.runtime.probes.update import Update, sealed
 
 COMMAND = sys.executable, "-m", "usct_edge.runtime.cli"
@@ -98,7 +99,7 @@ def made_update(number, probe, parent, gain=1.0, **changes):
     adaptable = {name: Tensor.of(values) for name, values in weights.items()}
     answer = selftest.record(outputs(A2AEngine.test_frame(manifest)))
     fields = {"base_sha256": manifest.base_sha256, "adaptable": adaptable, "answer": answer} | changes
-    return sealed(Update(probe, parent=parent, provenance={"variant": number}, **fields))
+    return sealed(Update(probe, parent=parent, provenance={"variant": number}, **{"acquisition": UNKNOWN} | fields))
 
 
 def spoiled_updates(probe, parent):

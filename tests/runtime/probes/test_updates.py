@@ -172,14 +172,15 @@ def test_weights_serve_every_file_of_the_fit_that_they_improved_and_no_newer_fit
     assert_serves(roster_of(denoiser, tmp_path), 0)
 
 
-def test_a_store_of_format_1_opens_whole_and_serves_only_where_it_fits(denoiser, tmp_path):
+@pytest.mark.parametrize(("first", "other"), [(None, FINE), (FINE, COARSE)])
+def test_a_store_of_format_1_opens_whole_and_serves_the_first_spacing_alone(denoiser, tmp_path, first, other):
     store_of_format_1(tmp_path, "its file", [0, 1, 2])
     for engine in (denoiser, like(denoiser, "its file", 3)):
-        assert_serves(roster := roster_of(engine, tmp_path), 1)
+        assert_serves(roster := roster_of(engine, tmp_path), 1, grid=first)
         status = roster.last_used.status()
         assert status.held and [entry.rolled_back for entry in status.history] == [True, False, False]
-        assert_serves(roster, None, grid=FINE)
-    assert_serves(roster_of(like(denoiser, "a newer fit", 4), tmp_path), 4)
+        assert_serves(roster_of(engine, tmp_path), None, grid=other)
+    assert_serves(roster_of(like(denoiser, "a newer fit", 4), tmp_path), 4, grid=first)
 
 
 KILLED_MIGRATION = """
