@@ -1,7 +1,7 @@
 """A model, a back end and a format, each from this one file and one registration, through the commands."""
 
 import json
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 from urllib.request import ProxyHandler, build_opener
@@ -96,9 +96,10 @@ class GainEngine(Engine):
 class GainModel(Model):
     manifest_type, engine_type = GainManifest, GainEngine
 
+    @contextmanager
     def open_frames(self, path, key=None, axes=None):
         with arrays.open_arrays(path) as found:
-            return nullcontext(Stack(path, found[""], [SHAPE]))
+            yield Stack(path, found[""], [SHAPE])
 
     def is_stack(self, shape, dtype):
         return len(shape) == 3

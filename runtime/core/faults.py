@@ -17,6 +17,8 @@ class Code(str, Enum):
     OUT_OF_RANGE = "out-of-range"
     NOT_RAW = "not-raw"  # The frame was rectified, compounded, padded or given a varying gain.
     CLIPPED = "clipped"
+    OVERFLOW = "overflow"  # Integer samples wrapped around.
+    LOST_SAMPLES = "lost-samples"  # A part of the frame was replaced by zeros.
     TOO_FEW_BITS = "too-few-bits"
     WRONG_GEOMETRY = "wrong-geometry"
     WRONG_POLARITY = "wrong-polarity"

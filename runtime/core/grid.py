@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FARTHEST_M = 1  # A larger coordinate means that the grid's unit is wrong.
+SAME_POSITION_M = 1e-6  # Positions this close are equal. Single precision rounds them by far less.
 EVEN_WITHIN = 0.05  # the largest deviation from even spacing that still counts as even, in pixels
 
 
@@ -40,6 +41,24 @@ class Grid:
         """Build an evenly spaced (H, W) grid that starts at 0. `spacing_mm` is (between rows, between columns)."""
         rows_m, columns_m = (np.arange(size) * step / 1e3 for size, step in zip(shape, spacing_mm, strict=True))
         return cls(tuple(rows_m.tolist()), tuple(columns_m.tolist()))
+
+    @classmethod
+    def through(cls, x_m: NDArray[np.float64], z_m: NDArray[np.float64]) -> "Grid | None":
+        """Return the rectangular or sector grid whose pixels have these (H, W) positions, or None if there is none."""
+        if (rectangle := cls(tuple(z_m[:, 0]), tuple(x_m[0]))).has_positions(x_m, z_m):
+            return cls.of(np.array(rectangle.rows_m), np.array(rectangle.columns))
+        angles = np.arctan2(x_m[-1] - x_m[0], z_m[-1] - z_m[0])
+        # The apex is the point that lies on the line of every column.
+        normals = np.stack([np.cos(angles), -np.sin(angles)], 1)
+        apex_x, apex_z = np.linalg.lstsq(normals, normals[:, 0] * x_m[0] + normals[:, 1] * z_m[0], None)[0].tolist()
+        ranges_m = (x_m[:, 0] - apex_x) * np.sin(angles[0]) + (z_m[:, 0] - apex_z) * np.cos(angles[0])
+        if cls(tuple(ranges_m), tuple(angles), (apex_x, apex_z)).has_positions(x_m, z_m):
+            return cls.of(ranges_m, angles, (apex_x, apex_z))
+        return None
+
+    def has_positions(self, x_m: NDArray[np.float64], z_m: NDArray[np.float64]) -> bool:
+        """Return whether the pixels lie at these (H, W) positions."""
+        return np.allclose(self.positions_m(), (x_m, z_m), 0, SAME_POSITION_M)
 
     def even_steps_m(self) -> list[float] | None:
         """Return the signed [row step, column step] in m, or None for a sector or an uneven grid."""

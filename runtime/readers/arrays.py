@@ -2,93 +2,75 @@
 
 import math
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import IO
 
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.readers import lowband, matlab, npy
-from usct_edge.runtime.readers.array_like import Array
+from usct_edge.runtime.readers import lowband, matlab5, npy
+from usct_edge.runtime.readers.array_like import Array, BrokenLink, flat_values
+from usct_edge.runtime.readers.byte_sources import ByteSource, DiskFile, ZipMember
+from usct_edge.runtime.readers.stored_array import StoredArray
 
-LARGEST_INTERLEAVED_BYTES = 256_000_000
-CHUNK_CACHE_BYTES = 256_000_000  # An HDF5 chunk often spans many frames, and would be decompressed for each.
+HDF5_SIGNATURE = b"\x89HDF"
 
 
-class ZippedArray:
-    """An array in an .npz file that can be read one frame at a time. NumPy's own reader would load all of it."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.stream = stream
-        self.shape, self.fortran_order, self.dtype = npy.read_header(stream)
-        self.start = stream.tell()
-        self.cached: NDArray[Any] | None = None
-
-    def __getitem__(self, index: Any) -> NDArray[Any]:
-        if isinstance(index, tuple) and all(part == slice(None) for part in index[1:]):
-            index = ... if index[0] == slice(None) else index[0]
-        if not isinstance(index, int | np.integer) or self.fortran_order:
-            if index is not ... and math.prod(self.shape) * self.dtype.itemsize > LARGEST_INTERLEAVED_BYTES:
-                raise ValueError("its frames are interleaved; save np.ascontiguousarray(frames), frames first")
-            if self.cached is None:
-                self.stream.seek(0)
-                self.cached = np.lib.format.read_array(self.stream)
-            return self.cached[index]
-        size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.stream.seek(self.start + index * size)
-        return np.frombuffer(self.stream.read(size), self.dtype).reshape(self.shape[1:])
+def _npy_array(stream: IO[bytes], source: ByteSource, size: int, subject: str) -> StoredArray:
+    """Return the array in `size` bytes of .npy data, of which `stream` gives the header and `source` the values."""
+    header = npy.read_header(stream)
+    start = stream.tell()
+    if min(header.shape, default=0) < 0 or (not header.dtype.hasobject and start + header.nbytes > size):
+        raise ValueError(f"{subject} is cut short, at {size - start:,} bytes, for its shape of {header.shape}")
+    return StoredArray(source, start, header)
 
 
 @contextmanager
 def _npy(path: Path) -> Iterator[Mapping[str, Array]]:
-    with path.open("rb") as stream:
-        if stream.read(6) == b"MATLAB":
+    with closing(DiskFile(path)) as file:
+        if file.stream.read(6) == b"MATLAB":
             raise UsctError(f"{path} is a MATLAB file despite its name. Rename it to end in .mat.")
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        if "mmap length" in str(error):
-            raise ValueError("it is cut short") from error
-        raise
-    yield {"": array}
+        file.stream.seek(0)
+        array = _npy_array(file.stream, file, file.size, "it")
+        array.verify()
+        yield {"": array}
 
 
 @contextmanager
 def _npz(path: Path) -> Iterator[Mapping[str, Array]]:
-    with zipfile.ZipFile(path) as archive, ExitStack() as streams:
-        names = [name for name in archive.namelist() if name.endswith(".npy")]
-        yield {name[:-4]: ZippedArray(streams.enter_context(archive.open(name))) for name in names}
+    with closing(DiskFile(path)) as file, zipfile.ZipFile(file.stream) as archive:
+        arrays = {}
+        for member in archive.infolist():
+            if member.filename.endswith(".npy"):
+                name = member.filename.removesuffix(".npy")
+                with archive.open(member) as stream:
+                    arrays[name] = _npy_array(stream, ZipMember(file, archive, member), member.file_size, name)
+        yield arrays
 
 
 @contextmanager
 def _lowband(path: Path) -> Iterator[Mapping[str, Array]]:
     with _npz(path) as stored:
-        yield {"": lowband.LowBandArray(path, stored["coefficients"].shape, int(stored["samples"][...]))}
+        samples = int(flat_values(stored["samples"], "samples", 1)[0])
+        yield {"": lowband.LowBandArray(stored["coefficients"], stored["basis"], samples)}
+
+
+def _hdf5(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+    from usct_edge.runtime.readers.hdf5 import open_datasets  # Importing h5py is slow.
+
+    return open_datasets(path)
 
 
 @contextmanager
-def _hdf5(path: Path) -> Iterator[Mapping[str, Array]]:
-    import h5py
-    import hdf5plugin  # noqa: F401 - registers Blosc, which zea compresses with
-
-    with h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, rdcc_nslots=100_003, rdcc_w0=1) as file:
-        if any("MATLAB_class" in item.attrs for item in file.values() if item):
-            yield matlab.in_hdf5(file)
+def _mat(path: Path) -> Iterator[Mapping[str, Array]]:
+    with closing(DiskFile(path)) as file:
+        if matlab5.is_version_5(file):
+            yield matlab5.arrays_in(file)
             return
-        names: list[str] = []
-        file.visit(names.append)
-        yield {
-            name: file[name] for name in names if isinstance(file[name], h5py.Dataset) and file[name].shape is not None
-        }
-
-
-def _mat(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
-    import h5py
-
-    return _hdf5(path) if h5py.is_hdf5(path) else nullcontext(matlab.in_version_5(path))
+        if HDF5_SIGNATURE not in file.read(0, min(file.size, 1024)):
+            raise ValueError("it is not a MATLAB file of version 5 to 7.3")
+    with _hdf5(path) as arrays:
+        yield arrays
 
 
 OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]] = {
@@ -121,7 +103,23 @@ def is_array_file(path: Path) -> bool:
     return path.suffix.lower() in OPENERS and not path.name.startswith(".") and (path.is_file() or not path.exists())
 
 
+def distinct(arrays: Mapping[str, Array], names: Iterable[str]) -> list[str]:
+    """Return the `names` without those that are only links to an array that is already among them."""
+    wanted = set(names)
+    first_names: dict[int, str] = {}
+    for name in filter(wanted.__contains__, arrays):
+        first_names.setdefault(id(arrays[name]), name)
+    return list(first_names.values())
+
+
+def broken_links(arrays: Mapping[str, Array]) -> list[str]:
+    """Return a clause for each link whose target is missing, for a message."""
+    return [array.problem for array in arrays.values() if isinstance(array, BrokenLink)]
+
+
 def describe(arrays: Mapping[str, Array]) -> str:
     """Return the names and shapes of the 12 largest arrays, for a message. A workspace can hold hundreds."""
-    names = sorted(arrays, key=lambda name: -math.prod(arrays[name].shape))[:12]
-    return ", ".join(f"{name} {arrays[name].shape}".strip() for name in names) or "no array"
+    present = [name for name in arrays if not isinstance(arrays[name], BrokenLink)]
+    names = sorted(present, key=lambda name: -math.prod(arrays[name].shape))[:12]
+    listed = ", ".join(f"{name} {arrays[name].shape}".strip() for name in names) or "no array"
+    return f"{listed} ({broken[0]})" if (broken := broken_links(arrays)) else listed

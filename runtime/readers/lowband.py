@@ -4,11 +4,12 @@ It is an .npz archive of `coefficients` (channel, block, rank, receiver), an ort
 block), and the number of `samples` in a trace, which the last block may overrun.
 """
 
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from usct_edge.runtime.readers.array_like import Array
 
 SUFFIX = ".lowband"
 
@@ -18,13 +19,13 @@ class LowBandArray:
 
     dtype = np.dtype(np.float32)
 
-    def __init__(self, path: Path, coefficient_shape: tuple[int, ...], samples: int) -> None:
-        self.path = path
-        self.shape = coefficient_shape[0], samples, coefficient_shape[3]
+    def __init__(self, coefficients: Array, basis: Array, samples: int) -> None:
+        self.coefficients = coefficients
+        self.basis = basis
+        self.shape = coefficients.shape[0], samples, coefficients.shape[3]
 
     def __getitem__(self, index: Any) -> NDArray[np.float32]:
-        with np.load(self.path) as stored:
-            blocks = stored["basis"].T @ stored["coefficients"].astype(np.float32)
+        blocks = self.basis[...].T @ self.coefficients[...].astype(np.float32)
         return blocks.reshape(self.shape[0], -1, self.shape[2])[:, : self.shape[1]][index]
 
 

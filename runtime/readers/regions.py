@@ -22,13 +22,13 @@ def read_masks(path: Path, shape: tuple[int, ...], names: Collection[str] | None
     """
     with reading(path, "regions"), open_arrays(path) as arrays:
         found = [key.removeprefix(PREFIX) for key in arrays if key.startswith(PREFIX)]
-        masks = {name: arrays[PREFIX + name][...] != 0 for name in names or found if name in found}
-    for name, mask in masks.items():
-        if mask.shape != shape:
-            raise UsctError(
-                f"{PREFIX}{name} in {path} has the shape {mask.shape}, and the images {shape}. Save it as (H, W)."
-            )
-    return masks
+        chosen = {name: arrays[PREFIX + name] for name in names or found if name in found}
+        for name, mask in chosen.items():
+            if mask.shape != shape:
+                raise UsctError(
+                    f"{PREFIX}{name} in {path} has the shape {mask.shape}, and the images {shape}. Save it as (H, W)."
+                )
+        return {name: mask[...] != 0 for name, mask in chosen.items()}
 
 
 def disc_mask(shape: tuple[int, ...], grid: Grid | None, x: float, z: float, radius: float) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ COMPOUNDED = (
     "A2A learns from the differences between transmits, so it needs the IQ of "
     f"{MIN_APERTURES} to {MAX_APERTURES} sub-apertures before they are summed"
 )
+CHANNEL_DATA = "A2A needs images: beamform each transmit, and keep the transmits apart"
 
 
 def parse_axes(text: str, shape: tuple[int, ...], paired: bool, label: str) -> Axes:
@@ -26,6 +27,8 @@ def parse_axes(text: str, shape: tuple[int, ...], paired: bool, label: str) -> A
     `paired` says whether I and Q lie along their own axis. `label` names the array in error messages.
     """
     axes = tuple(name.strip().lower() for name in text.split(","))
+    if set(shape[len(axes) :]) == {1}:
+        axes += (UNUSED,) * (len(shape) - len(axes))
     named = [name for name in axes if name != UNUSED]
     if not {APERTURE, Z, X} <= set(named) <= set(NAMES) or len(set(named)) < len(named) or len(axes) != len(shape):
         raise UsctError(
@@ -45,7 +48,12 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
     """Return the axis names of the only usual layout that fits the shape. Raise UsctError if none or several fit.
 
     `paired` says whether I and Q lie along their own axis, which must be the last. `label` names the array in errors.
+    Trailing axes of length 1 are ignored, unless a layout of sub-apertures fits with them.
     """
+    if len(shape) > 3 and shape[-1] == 1 and (paired or not _has_apertures(shape)):
+        return (*infer_axes(shape[:-1], paired, label), UNUSED)
+    if paired and shape[-2:] == (1, 2) and not _has_apertures(shape[:-1]):
+        return (*infer_axes((*shape[:-2], 2), paired, label)[:-1], UNUSED, PART)
     if paired and shape[-1:] != (2,):
         raise UsctError(
             f"{label} is real, of shape {shape}. An envelope, a B-mode image or RF will not do: A2A needs IQ, with its "
@@ -53,11 +61,11 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
             f"--axes, such as {APERTURE},{PART},{Z},{X}."
         )
     sizes = shape[:-1] if paired else shape
-    layouts = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
+    layouts = _layouts(sizes)
     too_many_apertures = [
         layout[APERTURE] for layout in layouts if MAX_APERTURES < layout[APERTURE] < min(layout[Z], layout[X])
     ]
-    layouts = [layout for layout in layouts if layout[APERTURE] <= MAX_APERTURES and layout.get(UNUSED, 1) == 1]
+    layouts = [layout for layout in layouts if layout[APERTURE] <= MAX_APERTURES]
     # (H, W, N, 1) is one frame, as MATLAB keeps frames last.
     layouts = [layout for layout in layouts if tuple(layout) != (Z, X, FRAME, APERTURE) or layout[APERTURE] > 1]
     layouts = [layout for layout in layouts if min(layout[Z], layout[X]) > MAX_APERTURES] or layouts
@@ -84,3 +92,17 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
         )
         raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. {remedy} {options}.")
     return choices[0]
+
+
+def _layouts(sizes: tuple[int, ...]) -> list[dict[str, int]]:
+    """Return the size of each named axis, for every usual layout that has this number of axes."""
+    layouts = [dict(zip(axes, sizes, strict=True)) for axes in USUAL if len(axes) == len(sizes)]
+    return [layout for layout in layouts if layout.get(UNUSED, 1) == 1]
+
+
+def _has_apertures(sizes: tuple[int, ...]) -> bool:
+    """Return whether a usual layout makes these sizes several sub-apertures of an image."""
+    return any(
+        MIN_APERTURES <= layout[APERTURE] <= MAX_APERTURES and min(layout[Z], layout[X]) > 1
+        for layout in _layouts(sizes)
+    )

@@ -11,6 +11,7 @@ from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.core.faults import Code, Fault
 from usct_edge.runtime.engines.engine import as_array
 from usct_edge.runtime.models.a2a.axes import COMPOUNDED
+from usct_edge.runtime.models.a2a.damage_checks import find_damage
 from usct_edge.runtime.models.a2a.limits import MAX_APERTURES, MAX_SAMPLES, MIN_APERTURES
 
 SAMPLE_AXES = "aperture, row, column, part"
@@ -79,9 +80,9 @@ def as_pairs(frame: ArrayLike) -> NDArray[Any]:
 
 
 def examine(frame: NDArray[Any]) -> Health:
-    """Return the health of a finite (N, H, W, 2) frame. Raise FrameError if it is not sub-aperture IQ.
+    """Return the health of a finite (N, H, W, 2) frame. Raise FrameError if it is not intact sub-aperture IQ.
 
-    A few rows are checked first. The whole frame is read only if they show a fault or a dead sub-aperture.
+    The sub-apertures are compared on a few rows, and on the whole frame only if those show a fault or a dead one.
     """
     some_rows = frame[:, frame.shape[1] // (2 * QUICK_CHECK_ROWS) :: max(1, frame.shape[1] // QUICK_CHECK_ROWS)]
     fault, dead = _fault_and_dead_apertures(some_rows)
@@ -89,6 +90,8 @@ def examine(frame: NDArray[Any]) -> Health:
         fault, dead = _fault_and_dead_apertures(frame)
     if fault:
         raise FrameError(fault.code, f"The frame is not sub-aperture IQ: {fault.problem}", fault.remedy)
+    if fault := find_damage(frame, some_rows, [n for n in range(len(frame)) if n not in dead]):
+        raise FrameError(*fault)
     return Health(dead, len(frame))
 
 

@@ -15,8 +15,9 @@ from usct_edge.runtime.models.a2a import axes as layouts
 from usct_edge.runtime.models.a2a.axes import APERTURE, FRAME, PART, UNUSED, X, Z
 from usct_edge.runtime.models.a2a.checks import shape_fault
 from usct_edge.runtime.models.a2a.discovery import CLEAN, recordings
-from usct_edge.runtime.models.a2a.iq_array import PIXEL, IqArray
-from usct_edge.runtime.readers.arrays import describe, open_arrays
+from usct_edge.runtime.models.a2a.iq_array import PIXEL, Arrays, IqArray
+from usct_edge.runtime.readers.array_like import verify
+from usct_edge.runtime.readers.arrays import broken_links, describe, distinct, open_arrays
 
 
 class IqFrames:
@@ -43,6 +44,8 @@ class IqFrames:
             raise UsctError(f"{label} holds no frames: its shape is {recording.shape}. Save it again.")
         if fault := shape_fault(self.shape):
             raise UsctError(f"{label}, of shape {recording.shape}, {fault.reason}")
+        for part in recording.parts:
+            verify(part)
         with reading(path, "IQ with a pixel grid", "Correct the grid, or if x comes before z, say so with --axes."):
             self.grid = recording.grid(height, width)
         self.order: Sequence[int] = range(self.count)
@@ -84,36 +87,42 @@ def open_iq(path: str | PathLike[str], key: str | None = None, axes: str | None 
     with ExitStack() as opened:
         with reading(path, "IQ"):
             arrays = opened.enter_context(open_arrays(path))
-            found = recordings(path, arrays)
-        if key is not None and list(arrays) != [""]:
-            found = [recording for recording in found if recording.name == key]
-            if not found:
-                raise UsctError(f"{path} has no IQ named {key!r}. It holds {describe(arrays)}. Pass --key with one.")
-        elif len(found) > 1:
-            found = _likeliest(found)
+            frames = IqFrames(path, _chosen(path, arrays, key), axes)
+        yield frames
+
+
+def _chosen(path: Path, arrays: Arrays, key: str | None) -> IqArray:
+    """Return the IQ named `key`, or else the only array that could be sub-aperture IQ."""
+    found = recordings(path, arrays)
+    if key is not None and list(arrays) != [""]:
+        found = [recording for recording in found if recording.name == key]
         if not found:
-            raise UsctError(f"{path} holds {describe(arrays)}, and so no IQ. A frame is complex, of shape (N, H, W).")
-        if len(found) > 1:
-            choices = ", ".join(f"{recording.name} {recording.shape}" for recording in found)
-            raise UsctError(f"{path} holds several sets of IQ. Pass --key with one of: {choices}.")
-        yield IqFrames(path, found[0], axes)
+            raise UsctError(f"{path} has no IQ named {key!r}. It holds {describe(arrays)}. Pass --key with one.")
+    elif broken_links(arrays) and not any(recording.could_be_iq for recording in found):
+        found = []
+    elif len(found) > 1:
+        found = _likeliest(found, arrays)
+    if not found:
+        raise UsctError(f"{path} holds {describe(arrays)}, and so no IQ. A frame is complex, of shape (N, H, W).")
+    if len(found) > 1:
+        choices = ", ".join(f"{recording.name} {recording.shape}" for recording in found)
+        raise UsctError(f"{path} holds several sets of IQ. Pass --key with one of: {choices}.")
+    return found[0]
 
 
-def _likeliest(found: list[IqArray]) -> list[IqArray]:
-    """Return all the arrays that could be sub-aperture IQ.
+def _likeliest(found: list[IqArray], arrays: Arrays) -> list[IqArray]:
+    """Return all the arrays that the user may have meant.
 
-    If there are none, return the one that the user most probably meant, so that its fault can be reported.
+    If none can be used, return the most probable one, so that its fault can be reported.
     """
-    found = [recording for recording in found if recording.name.split("/")[-1] != CLEAN]
-    possible = [
-        recording
-        for recording in found
-        if not recording.refusal
-        and (
-            recording.pixels
-            or (len(recording.shape) > 2 if recording.is_complex else len(recording.shape) > 3 and 2 in recording.shape)
-        )
-    ]
-    return possible or [
+    aliases = arrays.keys() - distinct(arrays, arrays)
+    found = [recording for recording in found if recording.name not in aliases] or found
+    found = [recording for recording in found if recording.name.split("/")[-1] != CLEAN] or found
+    usable = [recording for recording in found if recording.could_be_iq and not recording.refusal]
+    # Beside a compounded B-mode buffer, a buffer with several pages is often a Doppler ensemble.
+    buffers = [recording for recording in found if recording.is_buffer and recording.refusal]
+    if usable or len(buffers) > 1:
+        return sorted([*usable, *buffers], key=lambda recording: recording.name)
+    return [
         max(found, key=lambda recording: (bool(recording.refusal), recording.is_complex, math.prod(recording.shape)))
     ]

@@ -22,10 +22,11 @@ class IqArray:
 
     name: str
     parts: list[Array]  # one array, or separate I and Q arrays
-    grid: Callable[[int, int], Grid | None]  # takes H and W
+    grid: Callable[[int, int], Grid | None] = lambda height, width: None  # takes H and W
     axes: Axes | None = None  # set if the file's format defines the axes
     pixels: tuple[int, int, str] | None = None  # H, W and the order ("C" or "F") for reshaping a PIXEL axis
     refusal: str | None = None  # why A2A cannot use this array
+    is_buffer: bool = False  # whether it is a Verasonics InterBuffer, whose pages may have any purpose
     newest: int | None = None  # the index of the newest frame, if the frames are in a ring buffer
 
     @property
@@ -37,6 +38,13 @@ class IqArray:
     def is_complex(self) -> bool:
         """Whether the values are complex: a complex type, a record of I and Q, or two separate arrays."""
         return len(self.parts) == 2 or self.parts[0].dtype.kind == "c" or bool(self.parts[0].dtype.names)
+
+    @property
+    def could_be_iq(self) -> bool:
+        """Whether the type and the number of axes allow sub-aperture IQ."""
+        if self.pixels:
+            return True
+        return len(self.shape) > 2 if self.is_complex else len(self.shape) > 3 and 2 in self.shape
 
     def read(self, index: Any) -> list[NDArray[Any]]:
         """Read the values at `index`. Return a list of one array, or [I, Q] if they are separate arrays or fields."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.models.a2a.axes import APERTURE, COMPOUNDED, FRAME, UNUSED, X, Z
 from usct_edge.runtime.models.a2a.iq_array import Arrays, IqArray
+from usct_edge.runtime.readers.array_like import flat_values
 
 DEFAULT_M_S = 1540.0  # the scanner's default speed of sound
 
@@ -26,6 +27,7 @@ def describe(recording: IqArray, arrays: Arrays, prefix: str, number: str = "1")
     _, _, sections, pages, *_ = (*recording.shape, 1, 1, 1)
     recording.axes = (Z, X, UNUSED, APERTURE, FRAME)[: len(recording.shape)]
     recording.grid = partial(grid, arrays, prefix)
+    recording.is_buffer = True
     buffers = [f"InterBuffer({number})"]
     if number == "1":
         buffers.append("InterBuffer")
@@ -33,10 +35,11 @@ def describe(recording: IqArray, arrays: Arrays, prefix: str, number: str = "1")
         if (last := _read(arrays, f"{prefix}Resource.{buffer}.lastFrame")).size and last[0] >= 1:
             recording.newest = int(last[0]) - 1
     if sections > 1:
-        recording.refusal = (
-            f"has {sections} sections, so it is a volume. Save one section, or if that axis holds the sub-apertures, "
-            f"pass --axes, such as {Z},{X},{APERTURE}"
-        )
+        recording.refusal = f"has {sections} sections, so it is a volume. Save one section"
+        if len(recording.shape) < 5 or pages == 1:  # MATLAB's squeeze moves the pages to the axis of the sections.
+            later_axes = (FRAME,) if len(recording.shape) == 4 else (UNUSED, FRAME)
+            axes = ",".join((Z, X, APERTURE, *later_axes)[: len(recording.shape)])
+            recording.refusal += f", or if that axis holds the sub-apertures, pass --axes {axes}"
     elif pages == 1:
         recording.refusal = (
             f"has one page, into which the script summed its transmits. {COMPOUNDED}: raise the InterBuffer's "
@@ -86,4 +89,4 @@ def _grid_of(arrays: Arrays, pdata: str, wavelength_m: float, height: int, width
 
 
 def _read(arrays: Arrays, name: str, default: Any = ()) -> NDArray[Any]:
-    return np.ravel(arrays[name][...] if name in arrays else default).astype(float)
+    return flat_values(arrays[name], name) if name in arrays else np.ravel(default).astype(float)

@@ -12,6 +12,7 @@ from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.engines.engine import Engine, as_array
 from usct_edge.runtime.models.mux import uncertainty
 from usct_edge.runtime.models.mux.frames import by_path, expected, frame_shapes
+from usct_edge.runtime.models.mux.gap_check import GapCheck
 from usct_edge.runtime.models.mux.geometry_checks import FrameCheck
 from usct_edge.runtime.models.mux.health import Health, assess
 from usct_edge.runtime.models.mux.image import checked_colour_range
@@ -38,6 +39,7 @@ class MuxEngine(Engine):
         self.limits = limits or Limits()
         self.colour_range_m_s = checked_colour_range(colour_range_m_s)
         self._check = FrameCheck(self.geometry)
+        self._gaps = GapCheck(self.geometry)
 
     @staticmethod
     def test_frame(manifest: MuxManifest) -> NDArray[np.float32]:
@@ -47,6 +49,9 @@ class MuxEngine(Engine):
         began = time.perf_counter()
         frame, outputs, _ = self.within_range(self.prepared(frame))
         health = assess(outputs, self.geometry, self.limits)
+        # A gap is looked for first, because it can make a frame fail the other checks for a wrong reason.
+        if found := self._gaps.diagnose(frame, health.transmitters.live[self.geometry.fires]):
+            health = health.unusable_for(found)
         if health.verdict != "unusable" and (found := self._check.diagnose(frame, outputs, health)):
             health = health.unusable_for(found)
         if health.code is not None:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.core.errors import UsctError, reading
 from usct_edge.runtime.models.mux.geometry import Geometry
-from usct_edge.runtime.readers.array_like import Array
-from usct_edge.runtime.readers.arrays import describe, open_arrays
+from usct_edge.runtime.readers.array_like import Array, verify
+from usct_edge.runtime.readers.arrays import describe, distinct, open_arrays
 
 
 def frame_shapes(geometry: Geometry) -> list[tuple[int, ...]]:
@@ -37,7 +37,12 @@ def by_path(frame: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
 
 def holding(arrays: Mapping[str, Array], shapes: list[tuple[int, ...]]) -> list[str]:
     """Return the names of the arrays that have one of the `shapes`, with or without an extra leading axis."""
-    return [name for name, array in arrays.items() if array.shape in shapes or array.shape[1:] in shapes]
+    return [name for name, array in arrays.items() if _fit(array.shape, shapes) or _fit(array.shape[1:], shapes)]
+
+
+def _fit(stored: tuple[int, ...], shapes: list[tuple[int, ...]]) -> tuple[int, ...] | None:
+    """Return the one of `shapes` that equals `stored`, apart from extra trailing axes of length 1, or None."""
+    return next((shape for shape in shapes if stored == shape + (1,) * (len(stored) - len(shape))), None)
 
 
 class Stack:
@@ -48,7 +53,9 @@ class Stack:
     def __init__(self, path: Path, array: Array, shapes: list[tuple[int, ...]]) -> None:
         self.path = path
         self.array = array
-        self.single = array.shape in shapes
+        self.single = _fit(array.shape, shapes) is not None
+        stored = array.shape if self.single else array.shape[1:]
+        self.item_shape = stored if stored in shapes else _fit(stored, shapes) or stored
 
     def __len__(self) -> int:
         return 1 if self.single else self.array.shape[0]
@@ -57,7 +64,7 @@ class Stack:
         if not 0 <= index < len(self):
             raise IndexError(index)
         with reading(self.path, "an array"):
-            return np.asarray(self.array[... if self.single else index])
+            return np.asarray(self.array[... if self.single else index]).reshape(self.item_shape)
 
 
 @contextmanager
@@ -66,19 +73,25 @@ def open_frames(path: Path, geometry: Geometry, key: str | None = None) -> Itera
     with ExitStack() as opened:
         with reading(path, "waveforms"):
             arrays = opened.enter_context(open_arrays(path))
-        names = holding(arrays, frame_shapes(geometry))
-        if not names:
-            raise UsctError(
-                f"{path} holds {describe(arrays)}, but this model takes {expected(geometry)}, with one more leading "
-                "axis for many frames. Put the axes in that order, or train a model for this geometry."
-            )
-        if key is not None and names != [""]:
-            if key not in names:
-                raise UsctError(f"{path} has no waveforms named {key!r}. Pass --key with one of: {', '.join(names)}.")
-            names = [key]
-        if len(names) > 1:
-            raise UsctError(f"{path} holds several sets of waveforms. Pass --key with one of: {', '.join(names)}.")
-        frames = Stack(path, arrays[names[0]], frame_shapes(geometry))
-        if not len(frames):
-            raise UsctError(f"{path} holds no frames: its shape is {frames.array.shape}. Save it again.")
+            frames = Stack(path, _chosen(path, arrays, geometry, key), frame_shapes(geometry))
+            if not len(frames):
+                raise UsctError(f"{path} holds no frames: its shape is {frames.array.shape}. Save it again.")
+            verify(frames.array)
         yield frames
+
+
+def _chosen(path: Path, arrays: Mapping[str, Array], geometry: Geometry, key: str | None) -> Array:
+    """Return the array named `key`, or else the only one that has the shape of waveforms."""
+    names = holding(arrays, frame_shapes(geometry))
+    if not names:
+        raise UsctError(
+            f"{path} holds {describe(arrays)}, but this model takes {expected(geometry)}, with one more leading "
+            "axis for many frames. Put the axes in that order, or train a model for this geometry."
+        )
+    if key is not None and names != [""]:
+        if key not in names:
+            raise UsctError(f"{path} has no waveforms named {key!r}. Pass --key with one of: {', '.join(names)}.")
+        return arrays[key]
+    if len(names := distinct(arrays, names)) > 1:
+        raise UsctError(f"{path} holds several sets of waveforms. Pass --key with one of: {', '.join(names)}.")
+    return arrays[names[0]]

@@ -53,7 +53,8 @@ class FrameCheck:
         nearest_traces = frame[path, source, :, receiver].astype(float)
         crossing_db = health.transmitters.live_mean(outputs["crossing_db"])
         # A probe's gain raises one direction's level as much as it lowers the other's, so it cancels in the mean.
-        if processed := raw_checks.diagnose(nearest_traces, float(crossing_db.mean())):
+        period = self.geometry.rate_mhz / self.geometry.pulse_mhz
+        if processed := raw_checks.diagnose(nearest_traces, float(crossing_db.mean()), period):
             return processed
         clear = live & (outputs["shot_snr_db"] > CLEAR_SHOT_DB)[..., None]
         if reason := self._mistimed_pulse(nearest_traces, (path, source, receiver)) or self._broken_reciprocity(

@@ -7,17 +7,20 @@ from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.models.mux.health import Diagnosis
 
 CLIPPED_SAMPLES = 3  # A pulse can put two equal samples on its peak, but no more.
+MIN_WRAP_STEP = 0.6  # as a share of the range of the samples
+MAX_PULSE_SLOPE = 5.5  # in ranges per period; a Ricker pulse reaches 4.2
 MIN_UNDERSHOOT = 0.05  # as a share of the pulse's peak; a raw pulse undershoots by a third
 MAX_CONSTANT = 0.85  # Noise of half an ADC count leaves 0.68 of the samples at the baseline.
 MIN_STEPS = 15_000  # A noise-free ADC needs this many steps up to the peak to keep the echoes.
 MAX_CROSSING_DB = 4.0  # Tissue focuses some rays, but does not strengthen a whole path.
 
 
-def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | None:
-    """Return a diagnosis if the data is rectified, clipped, gain-compensated, too coarsely quantised or padded.
+def diagnose(traces: NDArray[np.float64], crossing_db: float, period: float) -> Diagnosis | None:
+    """Return a diagnosis if the data is rectified, clipped, wrapped, gain-compensated, coarsely quantised or padded.
 
     `traces` is (trace, time), from the receivers nearest the live sources. `crossing_db` is the level of the waves
-    that reach the other probe, relative to free space. The result is None if no fault is found.
+    that reach the other probe, relative to free space. `period` is the pulse's period in samples. The result is
+    None if no fault is found.
     """
     if not len(traces):
         return None
@@ -33,6 +36,13 @@ def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | Non
         return Diagnosis(
             Code.CLIPPED, "the direct wave is clipped", "lower the receive gain until it fits the ADC's range"
         )
+    steps = abs(np.diff(traces))
+    if steps.max() > max(MIN_WRAP_STEP, MAX_PULSE_SLOPE / period) * (high - low):
+        return Diagnosis(
+            Code.OVERFLOW,
+            "the direct wave jumps across the whole range in one sample, so its integers wrapped around",
+            "lower the receive gain, or scale the samples to fit before they are converted",
+        )
     if crossing_db > MAX_CROSSING_DB:
         return Diagnosis(
             Code.NOT_RAW,
@@ -40,7 +50,6 @@ def diagnose(traces: NDArray[np.float64], crossing_db: float) -> Diagnosis | Non
             "pass raw samples, with one gain on every path and no time-gain compensation or compression",
         )
     if (share := (late == baseline).mean()) > MAX_CONSTANT:
-        steps = abs(np.diff(traces))
         if steps[steps > 0].min() * MIN_STEPS > swings[1]:
             return Diagnosis(
                 Code.TOO_FEW_BITS,

@@ -142,11 +142,11 @@ def test_verasonics_workspaces(tmp_path, name):
         (tmp_path / name).unlink(missing_ok=True)
         return save(tmp_path / name, **arrays)
 
-    got, grid = read(
-        saved(
-            IData=cell(pages.real, pages.real[..., 0, 0]), QData=cell(pages.imag, pages.imag[..., 0, 0]), **workspace()
-        )
-    )
+    one_page = pages[..., :1, :]
+    path = saved(IData=cell(one_page.real, pages.real), QData=cell(one_page.imag, pages.imag), **workspace())
+    with pytest.raises(UsctError, match=r"--key with one of: IData\{1\} \(20, 14, 1, 1, 3\), IData\{2\}"):
+        read(path)
+    got, grid = read(path, key="IData{2}")
     np.testing.assert_array_equal(got, CINE)
     np.testing.assert_allclose(grid.rows_m, (0.5 * np.arange(20) - 4) * wavelength, atol=1e-12)
     np.testing.assert_allclose(grid.columns, (0.8 * np.arange(14) - 5) * wavelength)
@@ -220,3 +220,107 @@ def test_a_verasonics_ring_buffer_is_read_in_order_and_a_lost_grid_is_explained(
     named = workspace()["PData"] | {"PDelta": {"dX": 0.8, "dY": 0.0, "dZ": 0.5}}
     assert saved(CINE, 0, PData=named)[1] == plain and not caplog.text
     assert saved(CINE, 0, Trans={"name": "L7"})[1] is None and "no Trans.frequency" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("values", "expected", "axes"),
+    [
+        (FRAME[..., None], CINE[:1], None),
+        (FRAME[..., None], CINE[:1], "aperture,z,x"),
+        (FRAME.transpose(1, 2, 0)[..., None, None], CINE[:1], None),
+        (CINE[..., None], CINE, None),
+        (PAIRS[..., None], CINE, None),
+        (PAIRS[0, ..., None, :], CINE[:1], None),
+    ],
+)
+def test_a_trailing_axis_of_1_is_ignored(tmp_path, values, expected, axes):
+    np.testing.assert_array_equal(read(save(tmp_path / "a.npy", iq=values), axes=axes)[0], expected)
+
+
+def scan_of(step_m, **more):
+    return {"z_m": step_m * np.arange(20), "x_m": step_m * np.arange(14)} | more
+
+
+def save_groups(path, groups):
+    if path.suffix == ".mat":
+        return save(path, **groups)
+    with h5py.File(path, "w") as file:
+        for name, item in groups.items():
+            file.update({f"{name}/{key}": item[key] for key in item} if isinstance(item, dict) else {name: item})
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.h5", "v5.mat", "v73.mat"])
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ({"a": scan_of(1e-4, iq=FRAME), "b": scan_of(4e-4, iq=FRAME)}, 1e-4),
+        ({"a": scan_of(1e-4, iq=FRAME), "range_m": Z_M, "angle_rad": X_M} | scan_of(4e-4), 1e-4),
+        ({"a": {"iq": FRAME}, "b": scan_of(4e-4, iq=FRAME)} | scan_of(1e-4), 1e-4),
+        ({"a": {"iq": FRAME}, "b": {"iq": FRAME}, "grid": scan_of(1e-4)}, 1e-4),
+        ({"a": {"iq": FRAME}, "b": scan_of(4e-4, iq=FRAME)}, None),
+        ({"a": {"iq": FRAME}, "b": scan_of(4e-4), "c": scan_of(1e-4)}, "b.z_m and c.z_m differ"),
+    ],
+)
+def test_a_scan_takes_the_nearest_grid_and_never_that_of_another_scan(tmp_path, caplog, name, groups, expected):
+    path, key = save_groups(tmp_path / name, groups), "a/iq" if name == "a.h5" else "a.iq"
+    if expected is None:
+        assert read(path, key=key)[1] is None and "beside the IQ" in caplog.text
+    elif isinstance(expected, str):
+        with pytest.raises(UsctError, match=expected):
+            read(path, key=key)
+    else:
+        assert read(path, key=key)[1].even_steps_m() == pytest.approx([expected] * 2)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"), [(MATLAB, CINE), (MATLAB[..., 0], CINE[:1]), (MATLAB[:, :, :, None], CINE)]
+)
+def test_a_squeezed_verasonics_buffer_is_read_with_the_axes_that_its_message_gives(tmp_path, values, expected):
+    path = save(tmp_path / "v5.mat", IData=cell(values.real), QData=cell(values.imag), **workspace())
+    with pytest.raises(UsctError, match="pass --axes") as caught:
+        read(path)
+    got, grid = read(path, axes=str(caught.value).split()[-1].rstrip("."))
+    np.testing.assert_array_equal(got, expected)
+    assert grid.even_steps_m() == pytest.approx([0.3e-3, 0.48e-3])
+
+
+def moved_uff(path, kind, has_positions=True):
+    """Write a UFF file whose pixels hold their own positions, which its axes alone do not give."""
+    angles = 100 * X_M
+    if kind in ("shifted", "rotated"):
+        points = (X_M + 1j * Z_M[:, None] + 0.015) * (np.exp(0.2j) if kind == "rotated" else 1)
+        scan = {"x_axis": X_M, "z_axis": Z_M, "transform/translation/distance": 0.015}
+    else:
+        rays = np.sin(angles) + 1j * np.cos(angles)
+        origins = {"one apex": 0 * rays - 0.015j, "convex": 0.04 * rays - 0.04j, "no apex": 1e3 * X_M**2 + 0j}[kind]
+        points = origins + Z_M[:, None] * rays
+        scan = {"azimuth_axis": angles, "depth_axis": Z_M}
+        for n, origin in enumerate(origins, 1):
+            scan[f"origin/origin_{n:04}/distance"] = abs(origin)
+            scan[f"origin/origin_{n:04}/azimuth"] = np.arctan2(origin.real, origin.imag)
+    pixels = points.ravel("F")
+    if has_positions:
+        scan |= {"x": pixels.real.astype("f4"), "z": pixels.imag.astype("f4")}
+    return save_groups(path, {"b/data": pixels[:, None, None] * np.ones(4), "b/scan": scan})
+
+
+@pytest.mark.parametrize("kind", ["shifted", "one apex", "convex"])
+def test_a_moved_uff_scan_takes_its_grid_from_its_positions(tmp_path, kind):
+    got, grid = read(moved_uff(tmp_path / "a.uff", kind))
+    np.testing.assert_allclose(grid.positions_m(), [got[0, 0].real, got[0, 0].imag], atol=1e-7)
+    with pytest.raises(UsctError, match="a transform or several origins"):
+        read(moved_uff(tmp_path / "a.uff", kind, has_positions=False))
+
+
+@pytest.mark.parametrize("kind", ["rotated", "no apex"])
+def test_a_uff_scan_that_no_grid_describes_is_refused(tmp_path, kind):
+    with pytest.raises(UsctError, match="upright rectangle or one sector"):
+        read(moved_uff(tmp_path / "a.uff", kind))
+
+
+@pytest.mark.parametrize("name", ["channels", "channel_iq", "ChannelData", "raw_data"])
+def test_an_array_named_as_channel_data_is_refused_or_passed_over(tmp_path, name):
+    with pytest.raises(UsctError, match=r"channel data\. A2A needs images: beamform"):
+        read(save(tmp_path / "a.h5", **{name: FRAME}))
+    np.testing.assert_array_equal(read(save(tmp_path / "a.h5", **{name: FRAME}, iq=CINE))[0], CINE)
