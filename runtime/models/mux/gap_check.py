@@ -18,6 +18,7 @@ QUICK_RECEIVERS = 8  # These few neighbours rule out most times, and share a cac
 MIN_CHANGES = 0.25  # the share of receivers that differ from their neighbour at an edge; a faint wave has few
 MIN_EDGE_POWER = 0.25  # relative to the mean power of the two periods beside the gap
 MIN_EDGE_PEAK = 1e-6  # relative to the shot's peak. Anything fainter is a solver's rounding error.
+MAX_ONSET_POWER = 0.01  # before a shot's first arrival, relative to its strongest time
 MIN_LOST_CHANGES = 64  # Noise that makes this many changes between receivers does not round to zero by chance.
 
 
@@ -48,7 +49,11 @@ class GapCheck:
             shot = frame[path, source]
             is_start = silent[path, source, number + 1]
             time = (number + 1 if is_start else number) * self.period
-            if self._ends_abruptly(shot[::-1], len(shot) - 1 - time) if is_start else self._ends_abruptly(shot, time):
+            if is_start:
+                is_gap = self._ends_abruptly(shot[::-1], len(shot) - 1 - time)
+            else:
+                is_gap = self._ends_abruptly(shot, time)
+            if is_gap and not _precedes_first_arrival(shot, time):
                 return self._diagnosis(shot, time, path, source)
         return None
 
@@ -63,7 +68,7 @@ class GapCheck:
             return False
         start = end - math.ceil(MIN_LOST_CHANGES / changes)
         is_long = start >= 0 and not shot[start:end].any()
-        return is_long and abs(after[0]).max() > MIN_EDGE_PEAK * abs(shot.astype(float)).max()
+        return is_long and abs(after[0]).max() > MIN_EDGE_PEAK * float(shot.max())
 
     def _diagnosis(self, shot: NDArray[Any], time: int, path: int, source: int) -> Diagnosis:
         recorded = np.flatnonzero(~_is_zero(shot))
@@ -75,6 +80,17 @@ class GapCheck:
             "lost, muted or never recorded",
             "check the transfer from the scanner, and record the whole trace",
         )
+
+
+def _precedes_first_arrival(shot: NDArray[Any], time: int) -> bool:
+    """Return whether all the strong waves of a (time, receiver) shot come after the silence at `time` has ended.
+
+    Such a silence may end abruptly, as at the edge of a .lowband file's block, but no wave is lost in it.
+    """
+    values = shot.astype(np.float32, copy=False)
+    power = np.einsum("tr,tr->t", values, values)
+    end = time + int((power[time:] > 0).argmax())
+    return bool(power[: end + 2].max() < MAX_ONSET_POWER * power.max())
 
 
 def _is_zero(rows: NDArray[Any]) -> NDArray[np.bool_]:

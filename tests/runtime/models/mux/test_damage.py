@@ -66,6 +66,15 @@ def test_noise_that_mostly_rounds_to_zero_is_no_gap(small, counts):
     assert gap_in(frame.round(), small) is None
 
 
+def test_silence_that_ends_abruptly_before_the_arrival_is_no_gap(small):
+    frame = water(small) + np.random.default_rng(0).normal(0, 1e-5, small.frame_shape)
+    frame[1] = np.roll(frame[1], 50, 1)
+    frame[1, :, :110] = 0
+    assert gap_in(frame, small) is None
+    frame[1, :, :142] = 0
+    assert "samples 0 to 141 of source 0 on path 1" in gap_in(frame, small).reason
+
+
 def test_a_gap_is_found_in_a_noise_free_frame(small):
     frame = with_echoes(small).astype(np.float16)
     frame[1, 2, 60:110] = 0
