@@ -41,7 +41,8 @@ class Journal:
             if (version := self._database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                 raise UsctError(f"{path} was written by a later release (format {version}). Upgrade usct-edge.")
             self._database.executescript(SCHEMA)
-            (self.next_frame,) = self._database.execute("SELECT next_frame FROM progress").fetchone() or (0,)
+            progress = self._database.execute("SELECT next_frame FROM progress").fetchone()
+            self.next_frame: int = progress[0] if progress else 0
             with self._transaction():
                 for line in lines_after(folder, self.next_frame - 1):
                     self._store(line)

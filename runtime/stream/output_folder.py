@@ -102,9 +102,10 @@ class OutputFolder:
             for name in list(probe.clips):
                 self._finish_clip(probe, name)
         self._folding.shutdown()
-        for log in filter(None, (self._log, self._clip_log, self.journal)):
-            with self._handling_write_errors([]):
-                log.close()
+        for log in (self._log, self._clip_log, self.journal):
+            if log is not None:
+                with self._handling_write_errors([]):
+                    log.close()
 
     def _resume(self, watched: Path | None) -> None:
         """Open the journal, and clear up after the frame that was being written if the last run was killed."""

@@ -53,7 +53,8 @@ class Cine(Clip):
     def record(self, served: Served) -> Record:
         image = served.image
         plane = image.plane()
-        record = {"pixels": _quantised(plane, image.scale), "time_s": served.frame.time_s, "weights": served.weights}
+        pixels = _quantised(plane, image.scale)
+        record: Record = {"pixels": pixels, "time_s": served.frame.time_s, "weights": served.weights}
         if not self._has_metadata:
             _save(_metadata(served, plane), metadata := io.BytesIO())
             record["metadata"] = metadata.getvalue()
