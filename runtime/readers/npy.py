@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.core.faults import Code
+from usct_edge.runtime.readers.buffers import frame_buffer
 
 MAX_BYTES = 300_000_000  # the size limit of one frame that arrives in a stream
 LONGEST_HEADER = 10_012  # bytes: NumPy's header limit, plus the magic string and length before the header
@@ -67,7 +68,7 @@ def read_values(stream: Any, header: Header) -> NDArray[Any]:
     """Read the array that follows `header`. Raises FrameError if it is too large or truncated."""
     if header.nbytes > MAX_BYTES:
         raise too_large(header.nbytes)
-    content = np.empty(header.nbytes, np.uint8)
+    content = frame_buffer(header.nbytes)
     filled = 0
     while filled < len(content):
         if not (count := stream.readinto(content.data[filled:])):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from usct_edge.runtime.readers.array_like import Verifiable
+from usct_edge.runtime.readers.buffers import frame_buffer
 from usct_edge.runtime.readers.byte_sources import ByteSource
 from usct_edge.runtime.readers.npy import Header
 
@@ -73,6 +74,6 @@ class StoredArray(Verifiable):
         return batch
 
     def _read(self, shape: tuple[int, ...], first_element: int) -> NDArray[Any]:
-        values = np.empty(shape, self.dtype)
-        self.source.fill(values.reshape(-1).view(np.uint8).data, self.offset + first_element * self.dtype.itemsize)
-        return values
+        content = frame_buffer(math.prod(shape) * self.dtype.itemsize)
+        self.source.fill(content.data, self.offset + first_element * self.dtype.itemsize)
+        return np.ndarray(shape, self.dtype, content)

@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from numpy.typing import NDArray
 
+from usct_edge.runtime.readers.buffers import frame_buffer
 from usct_edge.runtime.service import connections
 from usct_edge.runtime.service.connections import CONNECTION
 
@@ -88,7 +89,7 @@ async def read_body(request: web.Request, max_bytes: int) -> NDArray[np.uint8]:
                 raise TooLarge(end)
             if end > len(content):
                 first = content[:filled]
-                content = np.empty(size, np.uint8)
+                content = frame_buffer(size)
                 content[:filled] = first
             content.data[filled:end] = chunk
             filled = end

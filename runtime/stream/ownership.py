@@ -68,7 +68,8 @@ def owned_folder(
 def result_files(folder: Path) -> Iterator[tuple[Path, str, int]]:
     """Yield each file that is named like a result, with its source's stem and its frame's number."""
     for path in folder.iterdir():
-        if found := _result_name().fullmatch(path.name):
+        # The first test saves loading every model's formats for a folder that has no results.
+        if re.search(r"_\d{6}", path.name) and (found := _result_name().fullmatch(path.name)):
             yield path, found[1], int(found[2])
 
 

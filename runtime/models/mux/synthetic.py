@@ -16,15 +16,17 @@ def synthetic_frame(geometry: Geometry) -> NDArray[np.float32]:
     frame = np.zeros(geometry.frame_shape, np.float32)
     paths, sources, samples, receivers = frame.shape
     path, source, receiver = np.ogrid[:paths, :sources, :receivers]
+    trace_starts = (path * sources + source) * samples * receivers + receiver
     half_width = round(1.5 * geometry.rate_mhz / geometry.pulse_mhz)
 
-    def add_pulses(time_us: NDArray[np.float64], amplitude: NDArray[Any]) -> None:
+    def add_pulses(time_us: NDArray[np.float64], amplitude: NDArray[Any], on: Any = slice(None)) -> None:
+        time_us, amplitude = time_us[on], amplitude[on]
         sample = np.floor(time_us * geometry.rate_mhz + 1e-6).astype(int)[..., None] + np.arange(
             -half_width, half_width + 1
         )
         phase = (np.pi * geometry.pulse_mhz * (sample / geometry.rate_mhz - time_us[..., None])).astype(np.float32) ** 2
         pulse = amplitude[..., None] * (1 - 2 * phase) * np.exp(-phase) * ((sample >= 0) & (sample < samples))
-        frame[path[..., None], source[..., None], sample % samples, receiver[..., None]] += pulse
+        frame.reshape(-1)[trace_starts[on][..., None] + sample % samples * receivers] += pulse
 
     wavelengths = geometry.distance_mm / geometry.wavelength_mm
     ripple = 1 + 0.01 * np.sin(3 * source / sources + 5 * receiver / receivers + path)
@@ -33,7 +35,7 @@ def synthetic_frame(geometry: Geometry) -> NDArray[np.float32]:
     for depth, across in ((0.1, 0.3), (0.2, 0.7), (0.3, 0.45), (0.4, 0.6)):
         z_mm, x_mm = geometry.depth_mm * (depth + 0.01 * path), geometry.width_mm * across
         flight_mm = np.hypot(z_mm, geometry.source_x_mm[source] - x_mm) + np.hypot(z_mm, geometry.receiver_x_mm - x_mm)
-        add_pulses(start_us + flight_mm / 1.5, 2e-4 * np.isin(path, geometry.echo_paths))
+        add_pulses(start_us + flight_mm / 1.5, np.full(path.shape, 2e-4), list(geometry.echo_paths))
     frame[geometry.fires == 0, sources // 2] = 0
     frame[geometry.listens == 1, :, :, receivers // 3] = 0
     return frame
