@@ -15,14 +15,12 @@ import torch
 
 from usct_edge.export.criteria.base import Frame
 from usct_edge.export.criteria.registry import criteria_of
-from usct_edge.export.equivalence import Difference, require_equivalence
-from usct_edge.export.tensorrt.graph_check import PlanGraph
+from usct_edge.export.equivalence import Difference
+from usct_edge.export.saving import write_if_equivalent
 from usct_edge.runtime.backends.graphs import put_weights
 from usct_edge.runtime.bundled import NAMES, model_path
 from usct_edge.runtime.core import manifest
-from usct_edge.runtime.core.files import atomic_path
 from usct_edge.runtime.engines import selftest
-from usct_edge.runtime.models.loading import open_backend
 from usct_edge.runtime.models.registry import model_type
 from usct_edge.training.registry import open_checkpoint
 from usct_edge.training.shared.torch_backend import TorchBackend
@@ -55,12 +53,7 @@ def export_onnx(checkpoint_path: Path, output: Path, retrace: bool = False) -> D
         self_test=selftest.record(answer),
         stage_cut=criteria_of(reference.manifest).stage_cut(model.graph),
     )
-    onnx.helper.set_model_props(model, {manifest.METADATA_KEY: msgspec.json.encode(description).decode()})
-    onnx.checker.check_model(model, full_check=True)
-    PlanGraph(model, description).require_valid()
-    with atomic_path(output) as unchecked:
-        unchecked.write_bytes(model.SerializeToString(deterministic=True))
-        return require_equivalence(reference.run, open_backend(unchecked, "cpu").run, reference.manifest)
+    return write_if_equivalent(model, description, reference.run, output)
 
 
 def _graph(reference: TorchBackend, frame: Frame, outputs: list[str], retrace: bool) -> onnx.ModelProto:

@@ -14,6 +14,7 @@ from usct_edge.runtime.core.errors import CheckError, UsctError, install_command
 COMMANDS = {
     "demo": ("runtime", "Run the bundled models on bundled scans, and draw the results."),
     "run": ("runtime", "Turn waveforms into speed-of-sound maps, or denoise IQ: from files, or live."),
+    "beamform": ("runtime", "Turn channel data into sub-aperture IQ, with no denoising."),
     "adapt": ("training", "Keep fitting a running denoiser to its probe."),
     "rollback": ("runtime", "Put a running denoiser back on its earlier weights."),
     "report": ("runtime", "Print a run's probe health on one page."),
@@ -26,7 +27,7 @@ COMMANDS = {
     "bench": ("runtime", "Measure an engine's latency, throughput and memory."),
     "doctor": ("calibration", "Say what this machine can run, prove it, and say how to fix what it cannot."),
 }
-TRAINING_PACKAGES = "torch", "deepwave", "numba", "onnxscript", "pymust", "threadpoolctl"
+TRAINING_PACKAGES = "torch", "deepwave", "onnxscript", "pymust", "threadpoolctl"
 STANDARD_OUTPUT = "usct_edge.stdout"  # the key of the real standard output in click's `Context.meta`
 EXTRAS = dict.fromkeys(TRAINING_PACKAGES, "train") | dict.fromkeys(("av", "pyigtl"), "viewers")
 

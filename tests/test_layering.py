@@ -11,11 +11,21 @@ ROOT = Path(__file__).parent.parent
 # Each part may import only those before it.
 PARTS = {
     "runtime": [
-        *("core", "bundled", "cli", "readers", "backends", "engines", "writers", "models", "probes", "stream"),
-        *("service", "commands"),
+        *("core", "bundled", "cli", "readers", "channels", "backends", "engines", "writers", "models", "probes"),
+        *("stream", "service", "commands"),
     ],
     "training": ["shared", "a2a", "mux", "registry", "commands"],
-    "export": ["checkpoints", "criteria", "equivalence", "tensorrt", "to_onnx", "verification", "commands"],
+    "export": [
+        "checkpoints",
+        "criteria",
+        "equivalence",
+        "tensorrt",
+        "saving",
+        "to_onnx",
+        "a2a",
+        "verification",
+        "commands",
+    ],
     "calibration": ["cases", "ranges", "lowering", "search", "readiness", "proof", "commands"],
 }
 ORDER = [f"{package}.{part}" for package, parts in PARTS.items() for part in parts]

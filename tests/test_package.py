@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ["runtime", "training", "export", "calibration"]
 WITHOUT_TRAINING = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "deepwave", "numba", "pymust", "onnxscript"]))
+sys.modules.update(dict.fromkeys(["torch", "deepwave", "pymust", "onnxscript"]))
 from usct_edge.runtime.cli import main
 main()
 """

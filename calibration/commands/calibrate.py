@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from usct_edge.runtime.commands import options
+from usct_edge.runtime.commands import channel_options, options
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.core.outputs import Role
 
@@ -39,6 +39,7 @@ ROUNDS = 3
 )
 @options.key
 @options.axes
+@channel_options.channels
 @options.device
 @options.overwrite
 @options.as_json
@@ -54,6 +55,7 @@ def command(
     frames: int,
     key: str | None,
     axes: str | None,
+    channels: channel_options.ChannelArguments,
     device: str,
     overwrite: bool,
     as_json: bool,
@@ -99,7 +101,9 @@ def command(
         if phase is not None and criteria.budget.phase_rad is None:
             raise UsctError("--phase is for A2A. Leave it out.")
         budget = msgspec.structs.replace(criteria.budget, **overrides)
-        selection = Selection.of(data, partial(model_of(engine).open_frames, key=key, axes=axes), frames)
+        selection = Selection.of(
+            data, partial(model_of(engine, channels.checked()).open_frames, key=key, axes=axes), frames
+        )
         calibration = Search(source, engine, criteria, precision, budget).run(
             selection, precision == "fp16" or target == "gpu"
         )

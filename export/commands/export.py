@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from usct_edge.runtime.bundled import model_path
-from usct_edge.runtime.commands import options
+from usct_edge.runtime.commands import channel_options, options
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.core.files import clear_abandoned, refuse_existing, require_writable
 
@@ -18,13 +18,22 @@ if TYPE_CHECKING:
 
 @click.group()
 def command() -> None:
-    """Turn a checkpoint into ONNX, or ONNX into a TensorRT plan."""
+    """Turn a checkpoint into ONNX, add a beamformer to that, or build its TensorRT plan."""
 
 
 def _parse_shape(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is not None and not re.fullmatch(r"\s*\d{1,9}(\s*[,x]\s*\d{1,9}){2}\s*", text):
         raise click.BadParameter("give three whole numbers, such as 8,512,512")
     return None if text is None else tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _onnx_file(model: str) -> Path:
+    if (source := model_path(model, ".onnx")).suffix.lower() != ".onnx":
+        raise UsctError(
+            f"This command takes an .onnx file, mux or a2a, and {model} is none of these. "
+            "A checkpoint becomes an .onnx file with: usct-edge export onnx"
+        )
+    return source
 
 
 def _difference_as_json(difference: "Difference | None") -> dict[str, Any]:
@@ -52,6 +61,48 @@ def onnx(checkpoint: str, output: Path, retrace: bool, overwrite: bool, as_json:
         as_json,
         {"output": output, "sha256": sha256(output.read_bytes()), **_difference_as_json(difference)},
         f"Wrote {output}. ONNX Runtime is within {difference} of PyTorch.",
+    )
+
+
+@command.command("channels")
+@click.argument("model")
+@click.option(
+    "--like", type=options.FILE, required=True, help="A scan of the pulse sequence that the engine is to take."
+)
+@click.option(
+    "--output", type=options.FILE, required=True, callback=options.ending_in(".onnx"), help="The .onnx file to write."
+)
+@options.key
+@options.axes
+@channel_options.channels
+@options.overwrite
+@options.as_json
+def with_beamformer(
+    model: str,
+    like: Path,
+    output: Path,
+    key: str | None,
+    axes: str | None,
+    channels: channel_options.ChannelArguments,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Put the beamformer into the graph of MODEL (a denoiser's .onnx file, or a2a), for use on a GPU."""
+    from usct_edge.export.a2a.joining import export_with_beamformer
+    from usct_edge.runtime.core.manifest import sha256
+
+    refuse_existing(output, overwrite=overwrite)
+    clear_abandoned(output.parent)
+    source = _onnx_file(model)
+    beamforming = channels.checked(like, key, axes).like
+    assert beamforming is not None
+    difference = export_with_beamformer(source, beamforming, output)
+    shapes = {"frame_shape": beamforming.sequence.shape, "image_shape": beamforming.image_shape}
+    options.report(
+        as_json,
+        {"output": output, "sha256": sha256(output.read_bytes()), **shapes, **_difference_as_json(difference)},
+        f"Wrote {output}, which turns {beamforming.sequence.describe_frame()} into IQ of {beamforming.image_shape}. "
+        f"It is within {difference} of the CPU's beamformer at the worst pixel.",
     )
 
 
@@ -105,12 +156,7 @@ def tensorrt(
     if timing_cache is not None:
         require_writable(timing_cache)
         clear_abandoned(timing_cache.parent)
-    source = model_path(model, ".onnx")
-    if source.suffix.lower() != ".onnx":
-        raise UsctError(
-            f"A plan is built from an .onnx file, mux or a2a, and {model} is none of these. "
-            "A checkpoint becomes an .onnx file with: usct-edge export onnx"
-        )
+    source = _onnx_file(model)
     manifest, difference = export_plan(source, output, package, workspace_mb, timing_cache, largest, fixed_weights)
     builder = f"{manifest.tensorrt_package} {manifest.tensorrt_version}"
     checked = "It was compiled but not run, as there is no GPU here."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from usct_edge.runtime.commands import options
+from usct_edge.runtime.commands import channel_options, options
 
 
 @click.command()
@@ -25,6 +25,7 @@ from usct_edge.runtime.commands import options
 )
 @options.key
 @options.axes
+@channel_options.channels
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where ONNX files run.")
 @options.binding
 @options.overwrite
@@ -38,6 +39,7 @@ def command(
     picture: Path | None,
     key: str | None,
     axes: str | None,
+    channels: channel_options.ChannelArguments,
     device: str,
     binding: str,
     overwrite: bool,
@@ -45,7 +47,7 @@ def command(
 ) -> None:
     """Compare two forms of a model, each a .pt, .onnx or .plan file, mux or a2a. Exits with 1 if they differ."""
     from usct_edge.export.verification import report
-    from usct_edge.export.verification.comparison import Side, verify
+    from usct_edge.export.verification.comparison import sides, verify
     from usct_edge.runtime.core.files import refuse_existing
     from usct_edge.runtime.models.registry import model_of
     from usct_edge.runtime.readers.selection import Selection
@@ -53,14 +55,15 @@ def command(
     refuse_existing(*filter(None, (junit, picture)), overwrite=overwrite)
     if junit is not None:
         junit.unlink(missing_ok=True)  # If this run cannot start, an earlier passing report must not remain.
-    reference_side = Side(reference, device, binding)
-    candidate_side = Side(candidate, device, binding)
+    reference_side, candidate_side = sides(reference, candidate, device, binding)
     with reference_side.engine, candidate_side.engine:
         verification = verify(
             reference_side,
             candidate_side,
             Selection.of(
-                source, partial(model_of(reference_side.engine).open_frames, key=key, axes=axes), frames
+                source,
+                partial(model_of(reference_side.engine, channels.checked()).open_frames, key=key, axes=axes),
+                frames,
             ).shown("Comparing")
             if source
             else None,

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.core.manifest import Budget
 from usct_edge.runtime.engines import selftest
@@ -53,6 +54,10 @@ class Criteria(ABC):
     def stage_cut(self, graph: onnx.GraphProto) -> str | None:
         """Return the name of a four-axis tensor that follows the adaptable convolutions, if there is one."""
         return None
+
+    def comparable(self, other: Backend) -> Backend:
+        """Return another form of the model as a back end that takes this form's frames, if it can be made one."""
+        return other
 
     def trials(self) -> Iterator[tuple[str, Frame]]:
         """Yield the built-in test frames with their names.

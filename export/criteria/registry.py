@@ -13,12 +13,19 @@ def _mux() -> type[Criteria]:
 
 
 def _a2a() -> type[Criteria]:
-    from usct_edge.export.criteria.a2a import A2ACriteria
+    from usct_edge.export.criteria.a2a.iq import A2ACriteria
 
     return A2ACriteria
 
 
-CRITERIA: dict[str, Callable[[], type[Criteria]]] = {"mux": _mux, "a2a": _a2a}  # by the `kind` in a manifest
+def _a2a_channels() -> type[Criteria]:
+    from usct_edge.export.criteria.a2a.channels import ChannelsCriteria
+
+    return ChannelsCriteria
+
+
+# The keys are the `kind` in a manifest.
+CRITERIA: dict[str, Callable[[], type[Criteria]]] = {"mux": _mux, "a2a": _a2a, "a2a-channels": _a2a_channels}
 
 
 def criteria_of(manifest: Manifest) -> Criteria:

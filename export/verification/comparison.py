@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from usct_edge.export.criteria.registry import criteria_of
 from usct_edge.export.tensorrt.graph_check import PlanGraph
 from usct_edge.export.verification.divergence import Divergence, first_divergence
 from usct_edge.runtime.backends import graphs
+from usct_edge.runtime.backends.base import Backend
 from usct_edge.runtime.bundled import model_path
 from usct_edge.runtime.core.errors import FrameError, UsctError
 from usct_edge.runtime.core.manifest import Manifest
@@ -44,15 +46,14 @@ class Mismatch(NamedTuple):
 class Side:
     """One of the two models. It is opened even if it fails its self-test, so that the failure can be examined."""
 
-    def __init__(self, model: str, device: str, binding: str) -> None:
-        self.path = model_path(model, ".onnx")
-        # A checkpoint runs on the CPU, as a GPU's convolutions round to TF32.
-        device = {".pt": "cpu", ".plan": "auto"}.get(self.path.suffix.lower(), device)
-        backend = open_backend(self.path, device, binding, OR_CHECKPOINT)
+    def __init__(self, path: Path, opened: Backend, other: Manifest) -> None:
+        """Take over the back end of the file at `path`, and make it take the frames of the `other` model."""
+        self.path = path
+        backend = criteria_of(other).comparable(opened)
         self.manifest: Manifest = backend.manifest
         backend.manifest = msgspec.structs.replace(self.manifest, self_test={})
         self.engine: Engine = engine_on(backend)
-        is_graph = self.path.suffix.lower() == ".onnx"
+        is_graph = path.suffix.lower() == ".onnx" and backend is opened
         self.graph = PlanGraph(graphs.parsed(self.path.read_bytes()), self.manifest) if is_graph else None
 
     def graph_check(self) -> list[Finding]:
@@ -76,6 +77,15 @@ class Side:
             "precision": self.manifest.precision,
             "tensorrt_graph": self.graph and {"repaired": self.graph.repairs_by_rule},
         }
+
+
+def sides(reference: str, candidate: str, device: str, binding: str) -> tuple[Side, Side]:
+    """Open the two models, each of which is a file or a bundled model's name."""
+    paths = [model_path(model, ".onnx") for model in (reference, candidate)]
+    # A checkpoint runs on the CPU, as a GPU's convolutions round to TF32.
+    devices = {".pt": "cpu", ".plan": "auto"}
+    first, second = (open_backend(p, devices.get(p.suffix.lower(), device), binding, OR_CHECKPOINT) for p in paths)
+    return Side(paths[0], first, second.manifest), Side(paths[1], second, first.manifest)
 
 
 @dataclass
@@ -118,7 +128,7 @@ def verify(reference: Side, candidate: Side, frames: Iterable[tuple[str, Any]] |
             verification.mismatch = Mismatch(
                 name, frame, (expected[verification.criteria.image], got[verification.criteria.image])
             )
-    if verification.mismatch and reference.path.suffix.lower() == candidate.path.suffix.lower() == ".onnx":
+    if verification.mismatch and reference.graph and candidate.graph:
         verification.divergence = first_divergence(
             reference.path, candidate.path, verification.mismatch.frame, coarser.precision
         )

@@ -1,21 +1,15 @@
 """Conversion of a frame of any real dtype into an FP32 buffer."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from usct_edge.runtime.core.threads import in_parallel
+
 PARALLEL_MIN_SAMPLES = 1 << 20
-MAX_THREADS = 8  # A frame's operators are too small to gain from more.
 LOOKUP_BATCH = 1 << 16  # NumPy widens the indices to 64 bits, and this many of those stay in the CPU's cache.
-
-
-def threads() -> int:
-    """Return the number of threads to use. Libraries would count all host cores, even those this process cannot use."""
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
 
 
 def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
@@ -25,11 +19,7 @@ def fill(buffer: NDArray[np.float32], frame: NDArray[Any]) -> None:
         _copy(target, frame)
         return
     # One core cannot saturate the memory bandwidth, and the back end's threads are idle during the copy.
-    own_part, *other_parts = zip(np.array_split(target, threads()), np.array_split(frame, threads()), strict=True)
-    futures = [_thread_pool(os.getpid()).submit(_copy, *part) for part in other_parts]
-    _copy(*own_part)
-    for future in futures:
-        future.result()
+    in_parallel(lambda part, parts: _copy(np.array_split(target, parts)[part], np.array_split(frame, parts)[part]))
 
 
 def _copy(target: NDArray[np.float32], frame: NDArray[Any]) -> None:
@@ -44,12 +34,6 @@ def _copy(target: NDArray[np.float32], frame: NDArray[Any]) -> None:
     # A value beyond the FP32 range becomes infinite. The engine sees that in the outputs, and rescales the frame.
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         np.copyto(target, frame, casting="unsafe")
-
-
-@cache
-def _thread_pool(process: int) -> ThreadPoolExecutor:
-    """Return one pool for each process ID, because threads do not survive a fork."""
-    return ThreadPoolExecutor(threads())
 
 
 @cache

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.backends.convert import threads
 from usct_edge.runtime.backends.onnx_package import import_onnxruntime
+from usct_edge.runtime.core.threads import threads
 
 onnxruntime = import_onnxruntime()
 

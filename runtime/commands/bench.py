@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from usct_edge.runtime.commands import options
+from usct_edge.runtime.commands import channel_options, options
 
 
 @click.command()
@@ -14,6 +14,7 @@ from usct_edge.runtime.commands import options
 @options.device
 @options.key
 @options.axes
+@channel_options.channels
 @options.binding
 @options.as_json
 def command(
@@ -23,6 +24,7 @@ def command(
     device: str,
     key: str | None,
     axes: str | None,
+    channels: channel_options.ChannelArguments,
     binding: str,
     as_json: bool,
 ) -> None:
@@ -41,7 +43,9 @@ def command(
             frame = model_of(loaded).typical_frame()
             pool = timing.cold_pool(lambda _: frame)
         else:
-            selection = Selection.of(source, partial(model_of(loaded).open_frames, key=key, axes=axes), frames)
+            selection = Selection.of(
+                source, partial(model_of(loaded, channels.checked()).open_frames, key=key, axes=axes), frames
+            )
             inputs = cycle(frame for _, frame in selection)
             pool = timing.cold_pool(lambda _: next(inputs))
         measured = timing.Timing.of(timing.seconds_each(loaded, pool, frames))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from usct_edge.runtime.commands import options, run_options
+from usct_edge.runtime.commands import channel_options, options, run_options
 from usct_edge.runtime.core.errors import UsctError
 
 if TYPE_CHECKING:
@@ -27,6 +27,13 @@ FORMATS_HELP = (
 @run_options.source
 @click.option("--output", type=options.FOLDER, help="The folder for results.  [default: out, or out-2 and so on]")
 @click.option("--format", "formats", help=FORMATS_HELP)
+@channel_options.channels
+@click.option(
+    "--channels-like",
+    "like",
+    type=options.FILE,
+    help="A scan of channel data. Bare arrays, from any source, are then taken as frames of its pulse sequence.",
+)
 @run_options.labels
 @run_options.service
 @click.option(
@@ -41,15 +48,17 @@ def command(
     source: run_options.InputOptions,
     output: Path | None,
     formats: str | None,
+    channels: channel_options.ChannelArguments,
+    like: Path | None,
     labels: run_options.LabelOptions,
     service: run_options.ServiceOptions,
     store: Path | None,
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Turn waveforms into maps with the probe's health, or denoise IQ. Exits with 1 if a frame was rejected.
+    """Turn waveforms into maps with the probe's health, or denoise IQ or channel data.
 
-    With no --input, it serves HTTP and a console until it is stopped.
+    With no --input, it serves HTTP and a console until it is stopped. It exits with 1 if a frame was rejected.
     """
     from usct_edge.runtime.commands.assembly import Run
     from usct_edge.runtime.models.registry import model_of
@@ -63,7 +72,9 @@ def command(
     formats = formats or ("none" if serves and output is None else "npy,png")
     with ExitStack() as resources:
         # Every check that can stop the run comes before earlier results are cleared.
-        model = model_of(resources.enter_context(engine.load()))
+        if any(value is not None for value in channels) and not like and (not frame_source or frame_source.is_stream):
+            raise UsctError("Channel data from a stream or over HTTP needs a sample scan. Pass --channels-like.")
+        model = model_of(resources.enter_context(engine.load()), channels.checked(like))
         wanted = chosen_formats(formats, model.formats())
         model.require_formats(wanted)
         if frame_source and not frame_source.is_timed and any(kind.needs_times for kind in wanted.values()):

@@ -40,6 +40,7 @@ class EngineOptions(NamedTuple):
     colour_range: tuple[float, float] | None
     dynamic_range: float | None
     reference: float | str | None
+    depth_gain: bool | None
 
     def load(self) -> "Engine":
         """Return the engine, once it has passed its self-test."""
@@ -54,6 +55,7 @@ class EngineOptions(NamedTuple):
             colour_range_m_s=self.colour_range,
             dynamic_range_db=self.dynamic_range,
             reference=self.reference,
+            depth_gain=self.depth_gain,
         )
 
 
@@ -70,6 +72,11 @@ engine = options.group(
         "--reference",
         callback=_parse_reference,
         help="B-mode's 0 dB level: steady (through a cine), peak (of each frame) or a magnitude.  [default: steady]",
+    ),
+    click.option(
+        "--depth-gain/--no-depth-gain",
+        default=None,
+        help="Level a B-mode that fades with depth. The IQ is unchanged.  [default: for channel data]",
     ),
 )
 
@@ -145,7 +152,9 @@ class LabelOptions(NamedTuple):
             masks = chosen_regions((len(grid.rows_m), len(grid.columns)), grid, self.regions, self.disc)
         spacing = read_spacing(self.pixel_mm) if self.pixel_mm else None
         examinations = Examinations(Identity.checked(self._asdict()))
-        return Labels(checked_name(self.probe) or model.fitted_for, spacing, masks, examinations)
+        return Labels(
+            checked_name(self.probe) or model.fitted_for, spacing, masks, examinations, model.channel_options.like
+        )
 
 
 labels = options.group(

@@ -11,6 +11,7 @@ class Role(Enum):
 
     IMAGE = auto()  # what users look at; a reduced precision's budget applies to it
     SAMPLES = auto()  # a frame like the input, with I and Q along its last axis
+    INPUT = auto()  # the network's own input, where the graph computes that; no update changes it
     UNCERTAINTY = auto()
     READING = auto()  # a measurement of the frame or of the network
 

@@ -33,7 +33,7 @@ class Timing:
 
 def cold_pool(frame: Callable[[int], NDArray[Any]]) -> list[NDArray[Any]]:
     """Return copies of frames 0, 1, 2, ..., enough that each has left the CPU cache before it is used again."""
-    return [np.array(frame(n)) for n in range(min(MAX_POOL_FRAMES, 1 + POOL_BYTES // frame(0).nbytes))]
+    return [frame(n).copy() for n in range(min(MAX_POOL_FRAMES, 1 + POOL_BYTES // frame(0).nbytes))]
 
 
 def seconds_each(call: Callable[[NDArray[Any]], object], pool: Sequence[NDArray[Any]], count: int) -> list[float]:

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.core.errors import FrameError
+from usct_edge.runtime.channels.options import NO_OPTIONS, ChannelOptions
+from usct_edge.runtime.core.errors import FrameError, UsctError
 from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.core.manifest import Manifest
@@ -38,9 +39,13 @@ class Model(ABC, Generic[AnyEngine]):
     engine_type: ClassVar[type[Engine]]
     own_formats: ClassVar[Mapping[str, Format]] = {}
     frames_are_images: ClassVar[bool] = False  # whether a frame and its result lie on the same pixel grid
+    takes_channels: ClassVar[bool] = False  # whether its frames may be channel data, which it beamforms
 
-    def __init__(self, engine: AnyEngine) -> None:
+    def __init__(self, engine: AnyEngine, channel_options: ChannelOptions = NO_OPTIONS) -> None:
+        if channel_options != NO_OPTIONS and not self.takes_channels:
+            raise UsctError("This model has no beamformer. Leave out the options for channel data.")
         self.engine = engine
+        self.channel_options = channel_options
 
     @abstractmethod
     def open_frames(
@@ -109,6 +114,14 @@ class Model(ABC, Generic[AnyEngine]):
     def why_no_updates(self) -> str | None:
         """The reason why this engine can take no test-time updates, or None if it can."""
         return None if self.engine.manifest.adaptable else "This kind of model takes no updates."
+
+    def trainer_frame(self, served: Served) -> NDArray[Any]:
+        """Return a served frame as the network saw it, for a trainer to learn from."""
+        return served.frame.samples
+
+    def trainer_test_frame(self) -> NDArray[np.float32]:
+        """Return the self-test's frame as the network sees it. An update holds the trainer's answer to it."""
+        return self.engine.test_frame(self.engine.manifest)
 
     def harm_of_update(self, updated: AnyEngine, recent: Served) -> str | None:
         """Try an engine with new weights on a recent frame. Return why it must not serve, or None if it may."""

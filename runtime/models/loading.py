@@ -40,12 +40,13 @@ def load(
     colour_range_m_s: tuple[float, float] | None = None,
     dynamic_range_db: float | None = None,
     reference: float | str | None = None,
+    depth_gain: bool | None = None,
     binding: str = "auto",
 ) -> Engine:
     """Open an .onnx file, a .plan file or a bundled model by name, run its self-test, and return its engine.
 
-    `device` is auto, cpu or cuda. `limits` and `colour_range_m_s` are for MUX-USCT, and `dynamic_range_db` and
-    `reference` are for A2A. `binding`, for plans, is auto, cuda-bindings or pycuda.
+    `device` is auto, cpu or cuda. `limits` and `colour_range_m_s` are for MUX-USCT, and `dynamic_range_db`,
+    `reference` and `depth_gain` are for A2A. `binding`, for plans, is auto, cuda-bindings or pycuda.
     """
     return engine_on(
         open_backend(model, device, binding),
@@ -53,6 +54,7 @@ def load(
         colour_range_m_s=colour_range_m_s,
         dynamic_range_db=dynamic_range_db,
         reference=reference,
+        depth_gain=depth_gain,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from usct_edge.runtime.channels.options import NO_OPTIONS, ChannelOptions
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.runtime.core.manifest import Manifest
 from usct_edge.runtime.engines.engine import Engine
@@ -21,7 +22,14 @@ def _a2a() -> type[Model[Any]]:
     return A2AModel
 
 
-MODELS: dict[str, Callable[[], type[Model[Any]]]] = {"mux": _mux, "a2a": _a2a}  # by the `kind` in a manifest
+def _a2a_channels() -> type[Model[Any]]:
+    from usct_edge.runtime.models.a2a.from_channels import ChannelsModel
+
+    return ChannelsModel
+
+
+# The keys are the `kind` in a manifest.
+MODELS: dict[str, Callable[[], type[Model[Any]]]] = {"mux": _mux, "a2a": _a2a, "a2a-channels": _a2a_channels}
 
 
 def model_type(kind: str) -> type[Model[Any]]:
@@ -36,6 +44,6 @@ def manifest_type(kind: str) -> type[Manifest]:
     return model_type(kind).manifest_type
 
 
-def model_of(engine: Engine) -> Model[Any]:
+def model_of(engine: Engine, channel_options: ChannelOptions = NO_OPTIONS) -> Model[Any]:
     """Return the `Model` that wraps an engine."""
-    return model_type(engine.manifest.kind)(engine)
+    return model_type(engine.manifest.kind)(engine, channel_options)

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from usct_edge.runtime.core.errors import SelfTestError, UsctError
+from usct_edge.runtime.core.outputs import Role
 from usct_edge.runtime.engines.engine import Engine
 from usct_edge.runtime.probes.update import Update, UpdateError
 
@@ -19,12 +20,14 @@ def engine_with(update: Update, engine: Engine) -> Engine:
         )
     if not all(np.isfinite(tensor.values).all() for tensor in update.adaptable.values()):
         raise UpdateError("The update holds NaN or infinite weights. Fit it again.")
-    sizes = [{name: len(values) for name, values in answer.items()} for answer in (update.answer, current.self_test)]
+    inputs = tuple(name for name, output in current.outputs.items() if output.role is Role.INPUT)
+    answer = {name: values for name, values in current.self_test.items() if name.startswith(inputs)} | update.answer
+    sizes = [{name: len(values) for name, values in each.items()} for each in (answer, current.self_test)]
     if sizes[0] != sizes[1]:
         raise UpdateError(
             "The update lacks the trainer's whole answer to the test frame. Make it with usct-edge adapt."
         )
-    manifest = msgspec.structs.replace(current, adaptable=update.adaptable, self_test=update.answer)
+    manifest = msgspec.structs.replace(current, adaptable=update.adaptable, self_test=answer)
     try:
         return engine.with_backend(engine.backend.updated(manifest))
     except SelfTestError as error:

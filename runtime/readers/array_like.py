@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_SETTING_VALUES = 1 << 20
+PART_NAMES = {"I": "Q", "i": "q", "real": "imag", "Real": "Imag", "re": "im", "Re": "Im", "r": "i"}  # I's, and Q's
 
 
 class Array(Protocol):
@@ -59,3 +60,8 @@ def flat_values(array: Array, name: str, most: int = MAX_SETTING_VALUES) -> NDAr
     if (size := math.prod(array.shape)) > most:
         raise ValueError(f"{name} has {size:,} entries, where at most {most:,} are expected")
     return np.ravel(array[...]).astype(float)
+
+
+def i_then_q(fields: tuple[str, ...]) -> list[str]:
+    """Return the two field names of a record of I and Q, with that of I first."""
+    return sorted(fields, key=lambda name: PART_NAMES.get(name) not in fields)

@@ -84,7 +84,7 @@ OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]
 }
 
 
-def open_arrays(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+def open_arrays(path: Path, with_sequence: bool = False) -> AbstractContextManager[Mapping[str, Array]]:
     """Return a context manager that gives a file's arrays by name. A file's one unnamed array has the name ""."""
     size = path.stat().st_size
     if path.suffix.lower() not in OPENERS:

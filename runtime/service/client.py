@@ -79,9 +79,14 @@ class Client:
         return self._json("GET", "/status")
 
     def recent(self, probe: str) -> list[NDArray[Any]]:
-        """Return the samples of a probe's recent frames, the oldest first."""
+        """Return a probe's recent frames as the network saw them, the oldest first."""
         with self._request("GET", "/recent", probe=probe) as response:
             return [_read_array(response) for _ in iter(lambda: response.length, 0)]
+
+    def test_frame(self) -> NDArray[np.float32]:
+        """Return the frame to which an update must hold its trainer's answer."""
+        with self._request("GET", "/test-frame") as response:
+            return _read_array(response)
 
     def offer(self, update: bytes) -> dict[str, Any]:
         """Send a serialised update, and return its probe's weight status. Raises CheckError if it is refused."""

@@ -17,7 +17,7 @@ PUBLIC = *CONSOLE, "/ready"  # These paths need no token, as they reveal nothing
 # These limit the handlers that run at once. Stalled uploads must not reach a limit, so the two handlers that read
 # a body have a high one here, and apply their own once the body has arrived.
 DEFAULT_CONCURRENCY = 16
-CONCURRENCY_BY_PATH = {"/recent": 2, "/updates": 2 * MAX_CONNECTIONS, "/frames": 2 * MAX_CONNECTIONS}
+CONCURRENCY_BY_PATH = {"/recent": 2, "/test-frame": 2, "/updates": 2 * MAX_CONNECTIONS, "/frames": 2 * MAX_CONNECTIONS}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",

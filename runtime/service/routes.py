@@ -37,6 +37,7 @@ def application(monitor: Monitor, labels: Labels, token: str | None) -> web.Appl
             *(web.get(path, _console) for path in CONSOLE),
             *(web.get(f"/{get.__name__}", get) for get in (routes.ready, routes.status, routes.metrics, routes.view)),
             web.get("/recent", routes.recent),
+            web.get("/test-frame", routes.test_frame),
             web.post("/frames", intake.post),
             web.post("/examination", routes.examination),
             *(web.post(f"/{post.__name__}", post) for post in (routes.updates, routes.rollback, routes.resume)),
@@ -97,7 +98,11 @@ class _Routes:
     async def recent(self, request: web.Request) -> Answer:
         """Respond with the samples of a probe's recent frames, as concatenated .npy arrays."""
         recent = (await self._probe(request)).recent()
-        return Answer(part for served in recent for part in npy.parts(served.frame.samples))
+        return Answer(part for served in recent for part in npy.parts(self.roster.model.trainer_frame(served)))
+
+    async def test_frame(self, request: web.Request) -> Answer:
+        """Respond with the frame that an update must answer, as a .npy array."""
+        return Answer(npy.parts(await asyncio.to_thread(self.roster.model.trainer_test_frame)))
 
     async def updates(self, request: web.Request) -> Answer:
         """Put the posted update in service, and respond with its probe's weight status."""

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from usct_edge.runtime.channels.beamforming import Beamforming, Channels
 from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.core.grid import Grid
@@ -39,9 +40,12 @@ class Labels:
     pixel_mm: tuple[float, float] | None = None  # for IQ with no grid of its own
     regions: Regions = field(default_factory=dict)
     examinations: Examinations = field(default_factory=Examinations)
+    beamforming: Beamforming | None = None  # if the frames are channel data, and may come as bare arrays
 
     def label(self, frame: Frame) -> Frame:
         """Return the frame with this probe and these regions, and with this spacing and examination if it has none."""
+        if self.beamforming and frame.fault is None:
+            frame = replace(frame, samples=Channels(frame.samples, self.beamforming), grid=self.beamforming.grid)
         grid = frame.grid
         if self.pixel_mm and grid is not None:
             _warn_once("--pixel-mm is not used for files that have a grid of their own.")

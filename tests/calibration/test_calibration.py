@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.support.iq_scenes import scene
 from usct_edge.calibration.lowering import Graph, lowered
-from usct_edge.export.criteria.a2a import A2ACriteria
+from usct_edge.export.criteria.a2a.iq import A2ACriteria
 from usct_edge.export.criteria.mux import MuxCriteria
 from usct_edge.runtime import load
 from usct_edge.runtime.backends.graphs import rounded

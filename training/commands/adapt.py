@@ -38,7 +38,7 @@ def command(
     """Keep fitting a running denoiser to its probe's latest frames, and send it any weights that do better."""
     import torch
 
-    from usct_edge.runtime.backends.convert import threads
+    from usct_edge.runtime.core.threads import threads
     from usct_edge.runtime.service.access import read_token
     from usct_edge.runtime.service.client import Client
     from usct_edge.training.a2a.fitting.adapter import Adapter

@@ -6,14 +6,16 @@ import click
 from click.core import ParameterSource
 
 from usct_edge.runtime.bundled import model_path
-from usct_edge.runtime.commands import options
+from usct_edge.runtime.commands import channel_options, options
 from usct_edge.runtime.core.errors import UsctError
 from usct_edge.training.commands import train_options
 
 
 @click.command()
 @click.argument("model")
-@click.option("--data", type=options.PATH, required=True, help="A folder of waveforms and maps, or a file of IQ.")
+@click.option(
+    "--data", type=options.PATH, required=True, help="A folder of waveforms and maps, or a file of IQ or channel data."
+)
 @click.option(
     "--frames", type=click.IntRange(1), help="Use only this many frames, spread over the data.  [default: all]"
 )
@@ -29,6 +31,7 @@ from usct_edge.training.commands import train_options
 @options.pixel_mm
 @options.key
 @options.axes
+@channel_options.channels
 @options.seed
 @options.device
 @options.overwrite
@@ -44,11 +47,12 @@ def command(model: str, as_json: bool, **given: Any) -> None:
         raise UsctError(f"{model} has its geometry built in. --fit-geometry needs the checkpoint (.pt).")
     with engine_on(open_backend(request.model, request.device, others={".pt": open_checkpoint})) as engine:
         if engine.manifest.kind not in SCORERS:
-            raise UsctError(f"There are no scores for the kind of model in {model}.")
+            raise UsctError(f"There are no scores for the kind of model in {model}. Pass the one it was made from.")
         scorer = SCORERS[engine.manifest.kind]()
         for name in sorted(given.keys() - {*SHARED_OPTIONS, *scorer.own_options}):
-            if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
-                raise UsctError(f"--{name.replace('_', '-')} is not for this kind of model. Leave it out.")
+            for option in getattr(given[name], "_fields", [name]):
+                if click.get_current_context().get_parameter_source(option) != ParameterSource.DEFAULT:
+                    raise UsctError(f"--{option.replace('_', '-')} is not for this kind of model. Leave it out.")
         backend = engine.backend
         facts = {"model": backend.digest, "backend": backend.name, "data": str(request.data), "seed": request.seed}
         text = scorer.score(engine, request, facts)

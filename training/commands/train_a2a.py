@@ -4,14 +4,18 @@ from pathlib import Path
 
 import click
 
-from usct_edge.runtime.commands import options
+from usct_edge.runtime.commands import channel_options, options
 from usct_edge.runtime.core.errors import CheckError, UsctError
 from usct_edge.training.commands import train_options
 
 
 @click.command()
 @click.option(
-    "--input", "source", type=options.PATH, required=True, help="A file of sub-aperture IQ, or a folder of them."
+    "--input",
+    "source",
+    type=options.PATH,
+    required=True,
+    help="A file of sub-aperture IQ or channel data, or a folder.",
 )
 @train_options.checkpoint
 @train_options.preset
@@ -23,6 +27,7 @@ from usct_edge.training.commands import train_options
 @train_options.keep_anyway
 @options.key
 @options.axes
+@channel_options.channels
 @options.seed
 @options.device
 @options.overwrite
@@ -37,6 +42,7 @@ def a2a(
     keep_anyway: bool,
     key: str | None,
     axes: str | None,
+    channels: channel_options.ChannelArguments,
     seed: int,
     device: str,
     overwrite: bool,
@@ -69,7 +75,7 @@ def a2a(
         start = previous.network
         preset = previous.preset
         probe = probe or previous.probe
-    samples, grid = read_samples(source, frames, key, axes)
+    samples, grid = read_samples(source, frames, key, axes, channels.checked())
     began = time.perf_counter()
     fitted = fit(samples, preset or "edge", probe, start, seed, choose_device(device))
     seconds = time.perf_counter() - began

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from usct_edge.runtime.commands.channel_options import ChannelArguments
+
 
 class Request(NamedTuple):
     """The options of `eval`, by their names on the command line."""
@@ -27,6 +29,7 @@ class Request(NamedTuple):
     pixel_mm: str | None
     key: str | None
     axes: str | None
+    channels: ChannelArguments
 
 
 SHARED_OPTIONS = Request._fields[: Request._fields.index("split")]

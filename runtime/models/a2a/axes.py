@@ -1,7 +1,7 @@
 """Identifying the axes of a user's IQ array. If more than one layout fits, the user must choose."""
 
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.models.a2a.limits import MAX_APERTURES, MIN_APERTURES
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES, MAX_TRANSMITS, MIN_APERTURES
 
 Axes = tuple[str, ...]
 FRAME, APERTURE, Z, X, PART, UNUSED = NAMES = "frame", "aperture", "z", "x", "part", "1"
@@ -16,9 +16,14 @@ USUAL: list[Axes] = [
 ]
 COMPOUNDED = (
     "A2A learns from the differences between transmits, so it needs the IQ of "
-    f"{MIN_APERTURES} to {MAX_APERTURES} sub-apertures before they are summed"
+    f"{MIN_APERTURES} or more sub-apertures before they are summed, or the channel data"
 )
-CHANNEL_DATA = "A2A needs images: beamform each transmit, and keep the transmits apart"
+CHANNEL_DATA = "Open it with open_channels, as docs/channel-files.md describes"
+
+
+def most_transmits(height: int, width: int) -> int:
+    """Return the most images that a frame may have. Past MAX_APERTURES, their axis must be the shortest."""
+    return max(MAX_APERTURES, min(MAX_TRANSMITS, height - 1, width - 1))
 
 
 def parse_axes(text: str, shape: tuple[int, ...], paired: bool, label: str) -> Axes:
@@ -62,21 +67,23 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
         )
     sizes = shape[:-1] if paired else shape
     layouts = _layouts(sizes)
-    too_many_apertures = [
-        layout[APERTURE] for layout in layouts if MAX_APERTURES < layout[APERTURE] < min(layout[Z], layout[X])
+    to_group = [
+        layout for layout in layouts if MAX_APERTURES < layout[APERTURE] <= most_transmits(layout[Z], layout[X])
     ]
     layouts = [layout for layout in layouts if layout[APERTURE] <= MAX_APERTURES]
     # (H, W, N, 1) is one frame, as MATLAB keeps frames last.
     layouts = [layout for layout in layouts if tuple(layout) != (Z, X, FRAME, APERTURE) or layout[APERTURE] > 1]
     layouts = [layout for layout in layouts if min(layout[Z], layout[X]) > MAX_APERTURES] or layouts
+    if len(layouts) != 1:
+        layouts += to_group
     choices = [(*layout, PART) if paired else tuple(layout) for layout in layouts]
     if len(sizes) < 3:
         raise UsctError(f"{label} is one image, of shape {shape}, so it is already compounded. {COMPOUNDED}.")
     if not choices:
         raise UsctError(
-            f"{label} has the shape {shape}, with no axis of {MIN_APERTURES} to {MAX_APERTURES} sub-apertures in "
-            f"a usual place. If these are compounded frames: {COMPOUNDED}. If they are more transmits, sum neighbours "
-            f"into at most {MAX_APERTURES} groups. For another order, pass --axes, such as {Z},{APERTURE},{X}."
+            f"{label} has the shape {shape}, with no short axis of {MIN_APERTURES} to {MAX_TRANSMITS} sub-apertures in "
+            f"a usual place. If these are compounded frames: {COMPOUNDED}. For another order, pass --axes, such as "
+            f"{Z},{APERTURE},{X}."
         )
     if len(choices) > 1:
         options = " or ".join(
@@ -84,13 +91,7 @@ def infer_axes(shape: tuple[int, ...], paired: bool, label: str) -> Axes:
             f"{layout[APERTURE]} sub-apertures, {layout[Z]} x {layout[X]})"
             for axes, layout in zip(choices, layouts, strict=True)
         )
-        remedy = (
-            f"If its {too_many_apertures[0]} are transmits, sum neighbours into at most "
-            f"{MAX_APERTURES} groups. Else pass"
-            if too_many_apertures
-            else "Pass"
-        )
-        raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. {remedy} {options}.")
+        raise UsctError(f"{label} has the shape {shape}, which can be read in more than one way. Pass {options}.")
     return choices[0]
 
 

@@ -3,25 +3,21 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from usct_edge.runtime.core.errors import UsctError
+from usct_edge.runtime.channels.forms import plain
 from usct_edge.runtime.models.a2a import named_grid, uff, verasonics
 from usct_edge.runtime.models.a2a.axes import CHANNEL_DATA, COMPOUNDED
-from usct_edge.runtime.models.a2a.iq_array import PART_NAMES, Arrays, IqArray
+from usct_edge.runtime.models.a2a.iq_array import Arrays, IqArray
+from usct_edge.runtime.readers.array_like import PART_NAMES
 
 CLEAN = "clean"  # the array in which a simulated scene keeps its noise-free IQ
-# These are the usual names of data before beamforming, such as channels, channel_iq, RcvData and zea's raw_data.
-CHANNEL_NAME = re.compile(r"(?i)(.*[/.])?((iq_?)?(channels?|chan|ch|rcv)(_?(iq|data))*|raw_data)([/._](real|re|i))?")
 
 
-def recordings(path: Path, arrays: Arrays) -> list[IqArray]:
-    """Return every candidate IQ array among a file's arrays. Raise UsctError for a PICMUS file."""
-    if any(name.startswith("US/US_DATASET") for name in arrays):
-        raise UsctError(f"{path} is a PICMUS file, which holds compounds or channel data. {COMPOUNDED}.")
+def recordings(arrays: Arrays) -> list[IqArray]:
+    """Return every candidate IQ array among a file's arrays."""
     numbers = {name: array for name, array in arrays.items() if _is_numeric(array.dtype)}
     found = list(_join_i_and_q(numbers))
     scans = [recording.name for recording in found if recording.could_be_iq]
@@ -53,7 +49,9 @@ def _join_i_and_q(arrays: Arrays) -> Iterator[IqArray]:
 def _add_format_details(recording: IqArray, arrays: Arrays) -> None:
     if recording.name.endswith("beamformed_data/values"):
         recording.refusal = f"is zea's beamformed_data, in which the transmits are already summed. {COMPOUNDED}"
-    elif CHANNEL_NAME.fullmatch(recording.name) and len(recording.shape) > 2:
+    elif recording.name.startswith("US/US_DATASET"):
+        recording.refusal = f"is PICMUS data, which is compounded or not yet beamformed. {COMPOUNDED}"
+    elif plain.NAME.fullmatch(re.sub(r"(?i)[/._](real|re|i)$", "", recording.name)) and len(recording.shape) > 2:
         recording.refusal = f"is named as channel data. {CHANNEL_DATA}. If it is already beamformed, name it iq"
     elif found := re.fullmatch(r"(.*?)(?:IData|IQData)\{(\d+)\}", recording.name):
         verasonics.describe(recording, arrays, found[1], found[2])

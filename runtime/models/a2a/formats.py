@@ -42,7 +42,9 @@ class MatCine(Clip):
 
 def _arrays(served: Served) -> dict[str, Any]:
     assert isinstance(served.result, Result)
+    gain_db = served.result.depth_gain_db
     return {
+        **({} if gain_db is None else {"depth_gain_db": gain_db[:, 0]}),
         "iq": served.result.iq,
         "bmode_db": served.result.bmode,
         "reference": served.result.reference,

@@ -1,8 +1,10 @@
-"""Choosing the IQ in a user's file, and reading it one frame at a time."""
+"""Choosing the IQ or the channel data in a user's file, and reading it one frame at a time."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,14 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from usct_edge.runtime.channels.files import ChannelFrames, channels_in, open_channels
+from usct_edge.runtime.channels.options import NO_OPTIONS, ChannelOptions
 from usct_edge.runtime.core.errors import UsctError, reading
 from usct_edge.runtime.models.a2a import axes as layouts
-from usct_edge.runtime.models.a2a.axes import APERTURE, FRAME, PART, UNUSED, X, Z
+from usct_edge.runtime.models.a2a.axes import APERTURE, COMPOUNDED, FRAME, PART, UNUSED, X, Z
 from usct_edge.runtime.models.a2a.checks import shape_fault
 from usct_edge.runtime.models.a2a.discovery import CLEAN, recordings
 from usct_edge.runtime.models.a2a.iq_array import PIXEL, Arrays, IqArray
+from usct_edge.runtime.models.a2a.limits import MAX_APERTURES
 from usct_edge.runtime.readers.array_like import verify
 from usct_edge.runtime.readers.arrays import broken_links, describe, distinct, open_arrays
+
+_warn_once = lru_cache(logging.getLogger(__name__).warning)
 
 
 class IqFrames:
@@ -44,6 +51,11 @@ class IqFrames:
             raise UsctError(f"{label} holds no frames: its shape is {recording.shape}. Save it again.")
         if fault := shape_fault(self.shape):
             raise UsctError(f"{label}, of shape {recording.shape}, {fault.reason}")
+        if len(self.axes) - paired == 3 and sizes[APERTURE] > MAX_APERTURES and axes is None and not recording.axes:
+            _warn_once(
+                f"The {sizes[APERTURE]} images are taken as one frame's transmits, and grouped. If they are frames of "
+                f"a cine, the result blurs them together: {COMPOUNDED}."
+            )
         for part in recording.parts:
             verify(part)
         with reading(path, "IQ with a pixel grid", "Correct the grid, or if x comes before z, say so with --axes."):
@@ -52,6 +64,11 @@ class IqFrames:
         if recording.newest is not None and (oldest := recording.newest + 1) < self.count:
             has_wrapped = self._read_stored(oldest).any()
             self.order = [*range(oldest, self.count), *range(oldest)] if has_wrapped else [*range(oldest)]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """The (N, H, W) shape of a frame's images, as `ChannelFrames` also gives it."""
+        return self.shape
 
     def __len__(self) -> int:
         return len(self.order)
@@ -77,6 +94,9 @@ class IqFrames:
         return frame
 
 
+Scan = IqFrames | ChannelFrames
+
+
 @contextmanager
 def open_iq(path: str | PathLike[str], key: str | None = None, axes: str | None = None) -> Iterator[IqFrames]:
     """Open the IQ frames in a file.
@@ -91,9 +111,31 @@ def open_iq(path: str | PathLike[str], key: str | None = None, axes: str | None 
         yield frames
 
 
+@contextmanager
+def open_scan(
+    path: Path, key: str | None = None, axes: str | None = None, options: ChannelOptions = NO_OPTIONS
+) -> Iterator[Scan]:
+    """Open a file's sub-aperture IQ, or its channel data if it has no such IQ or if there are `options` for that."""
+    with ExitStack() as opened:
+        if options != NO_OPTIONS:
+            yield opened.enter_context(open_channels(path, key, axes, options))
+            return
+        with reading(path, "IQ or channel data"):
+            arrays = opened.enter_context(open_arrays(path))
+            channels = None if _offers_iq(arrays, key) else channels_in(path, key, axes, options, opened)
+        with reading(path, "IQ"):
+            frames = channels or IqFrames(path, _chosen(path, arrays, key), axes)
+        yield frames
+
+
+def _offers_iq(arrays: Arrays, key: str | None) -> bool:
+    usable = {recording.name for recording in recordings(arrays) if recording.could_be_iq and not recording.refusal}
+    return bool(usable - {CLEAN} if key is None else usable & {key, ""})
+
+
 def _chosen(path: Path, arrays: Arrays, key: str | None) -> IqArray:
     """Return the IQ named `key`, or else the only array that could be sub-aperture IQ."""
-    found = recordings(path, arrays)
+    found = recordings(arrays)
     if key is not None and list(arrays) != [""]:
         found = [recording for recording in found if recording.name == key]
         if not found:
@@ -103,7 +145,7 @@ def _chosen(path: Path, arrays: Arrays, key: str | None) -> IqArray:
     elif len(found) > 1:
         found = _likeliest(found, arrays)
     if not found:
-        raise UsctError(f"{path} holds {describe(arrays)}, and so no IQ. A frame is complex, of shape (N, H, W).")
+        raise UsctError(f"{path} holds {describe(arrays)}, and so no IQ or channel data. IQ is complex, of (N, H, W).")
     if len(found) > 1:
         choices = ", ".join(f"{recording.name} {recording.shape}" for recording in found)
         raise UsctError(f"{path} holds several sets of IQ. Pass --key with one of: {choices}.")

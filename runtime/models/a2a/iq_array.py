@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.models.a2a.axes import Axes
-from usct_edge.runtime.readers.array_like import Array
+from usct_edge.runtime.readers.array_like import Array, i_then_q
 
 Arrays = Mapping[str, Array]
 PIXEL = "pixel"  # the name of an axis that holds z and x flattened together
-PART_NAMES = {"I": "Q", "i": "q", "real": "imag", "Real": "Imag", "re": "im", "Re": "Im", "r": "i"}
 
 
 @dataclass
@@ -50,5 +49,5 @@ class IqArray:
         """Read the values at `index`. Return a list of one array, or [I, Q] if they are separate arrays or fields."""
         values = [np.asarray(part[index]) for part in self.parts]
         if names := values[0].dtype.names:
-            return [values[0][name] for name in sorted(names, key=lambda name: PART_NAMES.get(name) not in names)]
+            return [values[0][name] for name in i_then_q(names)]
         return values

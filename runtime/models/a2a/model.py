@@ -8,14 +8,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from usct_edge.runtime.channels.beamforming import Channels
 from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.a2a import formats
 from usct_edge.runtime.models.a2a.checks import Health
 from usct_edge.runtime.models.a2a.engine import A2AEngine
-from usct_edge.runtime.models.a2a.frames import IqFrames, open_iq
+from usct_edge.runtime.models.a2a.frames import Scan, open_scan
 from usct_edge.runtime.models.a2a.manifest import A2AManifest
-from usct_edge.runtime.models.a2a.result import SteadyBrightness
+from usct_edge.runtime.models.a2a.result import Result, SteadyBrightness
 from usct_edge.runtime.models.base import Cine, ElementRow, Model
 from usct_edge.runtime.writers.clip import Clip
 from usct_edge.runtime.writers.formats import ClipFormat, FileFormat
@@ -37,11 +38,12 @@ def _dicom_cine() -> type[Clip]:
 
 
 class A2AModel(Model[A2AEngine]):
-    """A2A's IQ reader, result formats, cine brightness and update check."""
+    """A2A's reader, result formats, cine brightness and update check."""
 
     manifest_type = A2AManifest
     engine_type = A2AEngine
     frames_are_images = True
+    takes_channels = True
     own_formats: ClassVar = {
         "npz": FileFormat(ending=".npz", load=lambda: formats.write_npz),
         "mat": FileFormat(ending=".mat", load=lambda: formats.write_mat),
@@ -50,15 +52,15 @@ class A2AModel(Model[A2AEngine]):
         "dicom-cine": ClipFormat(ending=".cine.dcm", load=_dicom_cine, needs_times=True),
     }
 
-    def open_frames(
-        self, path: Path, key: str | None = None, axes: str | None = None
-    ) -> AbstractContextManager[IqFrames]:
-        return open_iq(path, key, axes)
+    def open_frames(self, path: Path, key: str | None = None, axes: str | None = None) -> AbstractContextManager[Scan]:
+        return open_scan(path, key, axes, self.channel_options)
 
     def is_stack(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        if like := self.channel_options.like:
+            return len(shape) == (5 if like.sequence.is_iq and dtype.kind != "c" else 4) and shape[-1] > 1
         return len(shape) == (4 if dtype.kind == "c" else 5)
 
-    def typical_frame(self) -> NDArray[np.complex64]:
+    def typical_frame(self) -> NDArray[Any]:
         manifest = self.engine.manifest
         frame = self.engine.test_frame(msgspec.structs.replace(manifest, apertures=manifest.shape[0]))
         rows, columns = (np.arange(size) for size in manifest.shape[1:])
@@ -70,7 +72,11 @@ class A2AModel(Model[A2AEngine]):
 
     def element_rows(self, health: Health) -> list[ElementRow]:
         states = ["dead" if number in health.dead_apertures else "ok" for number in range(health.apertures)]
-        return [ElementRow("sub-apertures", 0, states)]
+        rows = [ElementRow("sub-apertures", 0, states)]
+        if channels := health.channels:
+            failed = dict.fromkeys(channels.dead_channels, "dead") | dict.fromkeys(channels.noisy_channels, "noisy")
+            rows.append(ElementRow("channels", 0, [failed.get(number, "ok") for number in range(channels.elements)]))
+        return rows
 
     def new_cine(self) -> Cine:
         return SteadyBrightness() if self.engine.reference == "steady" else super().new_cine()
@@ -91,6 +97,10 @@ class A2AModel(Model[A2AEngine]):
             return "This engine takes no updates. Export it with release 0.3 or later, and with no --fixed-weights."
         return None
 
+    def trainer_frame(self, served: Served) -> NDArray[Any]:
+        assert isinstance(served.result, Result)
+        return served.result.input_pairs(served.frame.samples)
+
     def harm_of_update(self, updated: A2AEngine, recent: Served) -> str | None:
         """Return why the update must not serve, if it fails on a recent frame's brightest patch or changes its level.
 
@@ -103,7 +113,9 @@ class A2AModel(Model[A2AEngine]):
         starts = np.minimum(centre - PATCH // 2, np.array(active_iq.shape[1:]) - PATCH).clip(0)
         patch = (slice(None), *(slice(start, start + PATCH) for start in starts))
         try:
-            updated_iq = updated(recent.frame.samples[patch]).iq
+            samples = recent.frame.samples
+            is_channels = isinstance(samples, Channels)
+            updated_iq = updated(samples).iq[patch] if is_channels else updated(self.trainer_frame(recent)[patch]).iq
         except FrameError as error:
             return f"The update fails on a recent frame. {error}"
         with np.errstate(divide="ignore"):

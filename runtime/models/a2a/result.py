@@ -25,11 +25,18 @@ class Result:
     """One denoised frame, with its B-mode image and the probe's health."""
 
     iq: NDArray[np.complex64]  # (N, H, W), in the input's scale
-    under_peak_db: NDArray[np.float32] = field(repr=False)  # (H, W): the compound's envelope, -120 to 0 dB
+    under_peak_db: NDArray[np.float32] = field(
+        repr=False
+    )  # (H, W): the compound's envelope with its gain by depth, at most 0 dB
     dynamic_range_db: float
     health: checks.Health
     latency_ms: float
     peak_db: float = 0.0  # the B-mode level of the brightest pixel
+    depth_gain_db: NDArray[np.float32] | None = field(
+        default=None, repr=False
+    )  # (H, 1); it applies to the B-mode alone
+    beamformed: NDArray[np.complex64] | None = field(default=None, repr=False)  # a channel frame's IQ before denoising
+    grid: Grid | None = field(default=None, repr=False)  # of a channel frame's image
 
     @cached_property
     def bmode(self) -> NDArray[np.float32]:
@@ -38,9 +45,10 @@ class Result:
 
     @property
     def reference(self) -> float:
-        """The compound's magnitude at 0 dB, in the input's scale."""
+        """The compound's magnitude at 0 dB where the gain by depth is 0, in the input's scale."""
         row, column = np.unravel_index(self.under_peak_db.argmax(), self.under_peak_db.shape)
-        return float(abs(self.iq[:, row, column].mean(dtype=complex))) / 10 ** (self.peak_db / 20)
+        gain_db = 0 if self.depth_gain_db is None else self.depth_gain_db[row].item()
+        return float(abs(self.iq[:, row, column].mean(dtype=complex))) * 10 ** ((gain_db - self.peak_db) / 20)
 
     @property
     def array(self) -> NDArray[np.complex64]:
@@ -50,13 +58,26 @@ class Result:
     def image(self, grid: Grid | None = None) -> Image:
         """Return the denoised B-mode as an image to display, on the frame's grid."""
         window = -self.dynamic_range_db, 0
-        return Image(self.bmode, grid, Scale("B-mode", "dB", *window, GREYS, window, 0.01, is_bmode=True), "Denoised")
+        scale = Scale("B-mode", "dB", *window, GREYS, window, 0.01, is_bmode=True)
+        return Image(self.bmode, self.grid or grid, scale, "Denoised")
 
     def unprocessed(self, samples: NDArray[Any], grid: Grid | None) -> Image:
         """Return the B-mode of the input `samples` before denoising, on the same scale as this result."""
-        envelope = np.hypot(*np.moveaxis(checks.as_pairs(samples).mean(0, np.float32), 2, 0))
+        envelope = np.hypot(*np.moveaxis(self.input_pairs(samples).mean(0, np.float32), 2, 0))
+        if self.depth_gain_db is not None:
+            envelope *= 10 ** (self.depth_gain_db / 20)
         share = (envelope / self.reference).clip(10 ** (-self.dynamic_range_db / 20))
         return replace(self.image(grid), values=20 * np.log10(share), title="Raw")
+
+    def input_pairs(self, samples: NDArray[Any]) -> NDArray[Any]:
+        """Return the (N, H, W, 2) IQ that was denoised to give this result, from the frame's own `samples`."""
+        return checks.as_pairs(samples if self.beamformed is None else self.beamformed)
+
+    def with_depth_gain(self, gain_db: NDArray[np.float32]) -> "Result":
+        """Return a copy whose B-mode has this (H, 1) gain."""
+        levels_db = self.under_peak_db + gain_db
+        levels_db -= levels_db.max()
+        return replace(self, under_peak_db=levels_db, depth_gain_db=gain_db)
 
     def against(self, reference: float) -> "Result":
         """Return a copy in which the magnitude `reference`, in the input's scale, is shown as 0 dB."""

@@ -1,4 +1,4 @@
-"""Reading IQ frames from a user's files, and checking that a denoiser can be fitted to them."""
+"""Reading frames from a user's files, and checking that a denoiser can be fitted to them."""
 
 from functools import partial
 from pathlib import Path
@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from usct_edge.runtime.channels.options import ChannelOptions
 from usct_edge.runtime.core.errors import FrameError, UsctError
 from usct_edge.runtime.core.faults import Code
 from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.engines.engine import normalised
 from usct_edge.runtime.models.a2a import checks
-from usct_edge.runtime.models.a2a.frames import open_iq
+from usct_edge.runtime.models.a2a.frames import open_scan
 from usct_edge.runtime.readers.selection import Selection
 
 SMALLEST_SIDE = 16  # pixels
@@ -28,8 +29,9 @@ class Sample:
     """
 
     def __init__(self, frame: NDArray[Any]) -> None:
-        pairs, _ = normalised(checks.as_pairs(frame), checks.SAMPLE_AXES)
-        dead = checks.examine(pairs).dead_apertures
+        iq, channel_health = checks.as_iq(frame)
+        pairs, _ = normalised(iq, checks.SAMPLE_AXES)
+        dead = checks.examine(pairs, channel_health).dead_apertures
         if len(pairs) - len(dead) < 2:
             raise FrameError(
                 Code.TOO_FEW_ELEMENTS,
@@ -56,12 +58,14 @@ def compound(pairs: Tensor) -> NDArray[np.complex64]:
     return torch.view_as_complex(pairs.mean(0).contiguous()).numpy(force=True)
 
 
-def read_samples(source: Path, most: int, key: str | None, axes: str | None) -> tuple[list[Sample], Grid | None]:
+def read_samples(
+    source: Path, most: int, key: str | None, axes: str | None, options: ChannelOptions
+) -> tuple[list[Sample], Grid | None]:
     """Return up to `most` frames, spread over a file or folder, and the last frame's grid.
 
     Unusable frames are skipped. The others must all have the same shape.
     """
-    selection = Selection.of(source, partial(open_iq, key=key, axes=axes), most)
+    selection = Selection.of(source, partial(open_scan, key=key, axes=axes, options=options), most)
     places, samples = zip(*selection.usable(Sample, "Reading"), strict=True)
     if len(shapes := {tuple(sample.pairs.shape[:3]) for sample in samples}) > 1:
         raise UsctError(f"{source} holds frames of the shapes {sorted(shapes)}. Fit each sequence by itself.")

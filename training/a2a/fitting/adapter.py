@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from usct_edge.runtime.core.errors import CheckError, FrameError, UsctError
 from usct_edge.runtime.engines import selftest
-from usct_edge.runtime.models.a2a.engine import A2AEngine
 from usct_edge.runtime.probes.probe import WeightStatus
 from usct_edge.runtime.probes.update import Update, sealed
 from usct_edge.runtime.service.client import Client, Unreachable
@@ -46,12 +47,15 @@ class _FitSchedule:
     rest_ends_at: float = 0.0  # on the monotonic clock
 
 
-def update_of(fitted: A2ACheckpoint, current: WeightStatus) -> bytes:
-    """Return the sealed update for a fitted checkpoint, with its self-test. Its fit began in the state `current`."""
+def update_of(fitted: A2ACheckpoint, current: WeightStatus, test_frame: NDArray[np.float32]) -> bytes:
+    """Return the sealed update for a fitted checkpoint, with its answer to the service's `test_frame`.
+
+    Its fit began in the state `current`.
+    """
     module, manifest = fitted.deployed()
     assert manifest.probe and manifest.base_sha256
     with torch.no_grad():
-        outputs = module(torch.from_numpy(A2AEngine.test_frame(manifest)))
+        outputs = module(torch.tensor(test_frame))
     answer = selftest.record({name: values.numpy() for name, values in outputs.items()})
     return sealed(
         Update(
@@ -136,7 +140,7 @@ class Adapter:
         if fitted.provenance["held_out_gain_db"] <= 0:
             return Round("kept", f"{took}, and did not beat the plain compound on held-out data.", probe)
         try:
-            weights = self.client.offer(update_of(fitted, current))["active"]
+            weights = self.client.offer(update_of(fitted, current, self.client.test_frame()))["active"]
         except CheckError as error:
             return Round("refused", f"{took}, and the service refused it. {error}", probe)
         return Round("accepted", f"{took}, and the weights {weights[:12]} are in service.", probe, weights)

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.models.a2a.frames import IqFrames
+from usct_edge.runtime.models.a2a.frames import Scan
 from usct_edge.runtime.readers.regions import Regions, chosen_regions, read_masks
 from usct_edge.training.a2a.scoring import metrics
 
 
-def scored_regions(frames: IqFrames, file: Path | None, discs: Sequence[str]) -> Regions:
+def scored_regions(frames: Scan, file: Path | None, discs: Sequence[str]) -> Regions:
     """Return the masks (H, W) to score: those in `file` if given, or else the data's own. Discs override either."""
-    shape = frames.shape[1:]
+    shape = frames.image_shape[1:]
     if discs and frames.grid is None:
         logging.getLogger(__name__).warning("%s has no grid, so the discs are in pixels.", frames.path)
     own = None if file else read_masks(frames.path, shape, metrics.REGIONS)

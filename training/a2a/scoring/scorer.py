@@ -17,7 +17,7 @@ from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.models.a2a.discovery import CLEAN
 from usct_edge.runtime.models.a2a.engine import A2AEngine
 from usct_edge.runtime.models.a2a.figures import side_by_side
-from usct_edge.runtime.models.a2a.frames import IqFrames, open_iq
+from usct_edge.runtime.models.a2a.frames import IqFrames, Scan, open_iq, open_scan
 from usct_edge.runtime.models.a2a.limits import DYNAMIC_RANGE_DB
 from usct_edge.runtime.readers.arrays import open_arrays
 from usct_edge.runtime.readers.frames import spread
@@ -81,13 +81,16 @@ def score(engine: A2AEngine, request: Request, facts: dict[str, Any]) -> str:
     if data.is_dir():
         raise UsctError(f"{data} is a folder, but regions belong to one scene. Name one file of IQ.")
     torch.manual_seed(request.seed)
-    with open_iq(data, request.key, request.axes) as iq, _noise_free(iq, request.axes) as clean_frames:
+    with (
+        open_scan(data, request.key, request.axes, request.channels.checked()) as iq,
+        _noise_free(iq, request.axes if isinstance(iq, IqFrames) else None) as clean_frames,
+    ):
         if frame is not None and (frames is not None or frame >= len(iq)):
             raise UsctError(f"--frame is one of 0 to {len(iq) - 1}, and takes the place of --frames.")
         if request.pixel_mm:
             if iq.grid is not None:
                 raise UsctError(f"{data} has a grid of its own. Leave out --pixel-mm.")
-            iq.grid = Grid.even(iq.shape[1:], read_spacing(request.pixel_mm))
+            iq.grid = Grid.even(iq.image_shape[1:], read_spacing(request.pixel_mm))
         masks = scored_regions(iq, request.regions, request.disc)
         evaluation = evaluate(
             engine, iq, clean_frames, masks, spread(len(iq), frames or len(iq)) if frame is None else [frame]
@@ -109,7 +112,7 @@ def score(engine: A2AEngine, request: Request, facts: dict[str, Any]) -> str:
     return str(evaluation)
 
 
-SCORER = Scorer(score, ("frame", "dynamic_range", "pixel_mm", "key", "axes"))
+SCORER = Scorer(score, ("frame", "dynamic_range", "pixel_mm", "key", "axes", "channels"))
 
 
 def _title(name: str, index: int, scores: dict[str, float]) -> str:
@@ -118,7 +121,7 @@ def _title(name: str, index: int, scores: dict[str, float]) -> str:
 
 
 def evaluate(
-    engine: A2AEngine, frames: IqFrames, answers: IqFrames | None, regions: Regions, indices: list[int]
+    engine: A2AEngine, frames: Scan, answers: IqFrames | None, regions: Regions, indices: list[int]
 ) -> Evaluation:
     """Denoise and score the frames at `indices`, skipping unusable ones. `answers` is the noise-free IQ, if any."""
 
@@ -130,9 +133,12 @@ def evaluate(
     gains = []
     surveyor = starting_weights()
     chosen = Selection(lambda _: nullcontext(frames), [(frames.path, index) for index in indices])
-    for (_, index), (frame, sample, denoised) in chosen.usable(lambda f: (f, Sample(f), engine(f).iq), "Scoring"):
+    for (_, index), (frame, sample, result) in chosen.usable(lambda f: (f, Sample(f), engine(f)), "Scoring"):
         clean = None if answers is None else answers[index % len(answers)].mean(0)
-        images = {"plain": frame.mean(0), "denoised": denoised.mean(0)}
+        images = {
+            "plain": (frame if result.beamformed is None else result.beamformed).mean(0),
+            "denoised": result.iq.mean(0),
+        }
         by_frame[index] = {name: metrics.scores(image, regions, clean, frames.grid) for name, image in images.items()}
         if clean is not None:
             images["noise-free"] = clean
@@ -144,11 +150,13 @@ def evaluate(
 
 
 @contextmanager
-def _noise_free(frames: IqFrames, axes: str | None) -> Iterator[IqFrames | None]:
+def _noise_free(frames: Scan, axes: str | None) -> Iterator[IqFrames | None]:
     """Open the file's noise-free IQ, or yield None if it has none. One noise-free frame may serve for all frames."""
     with open_arrays(frames.path) as arrays:
         has_clean = CLEAN in arrays
     with open_iq(frames.path, CLEAN, axes) if has_clean else nullcontext() as clean:
-        if clean is not None and (clean.shape != frames.shape or len(clean) not in (1, len(frames))):
-            raise UsctError(f"{CLEAN} in {frames.path} has another shape than the IQ. Save both with one shape.")
+        if clean is not None and (
+            clean.image_shape[1:] != frames.image_shape[1:] or len(clean) not in (1, len(frames))
+        ):
+            raise UsctError(f"{CLEAN} in {frames.path} has another shape than the images. Put both on one grid.")
         yield clean

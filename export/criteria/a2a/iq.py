@@ -33,7 +33,7 @@ class A2ACriteria(Criteria):
     def free_axes(self) -> dict[int, str]:
         return ({} if self.manifest.apertures else {0: "apertures"}) | {1: "rows", 2: "columns"}
 
-    def plan_shapes(self, largest: tuple[int, ...] | None) -> Shapes:
+    def plan_shapes(self, largest: tuple[int, ...] | None) -> Shapes | None:
         fixed_apertures = self.manifest.apertures
         fitted = self.manifest.shape
         largest = largest or (MAX_APERTURES, *(max(USUAL_SIDE, size) for size in fitted[1:]))
@@ -85,7 +85,7 @@ class A2ACriteria(Criteria):
         levels = expected["bmode_db"]
         dark = has_signal & (levels <= np.quantile(levels[has_signal], 0.25))
         phase_rad = budget.phase_rad if budget and budget.phase_rad else self.single_precision_rad
-        limits = selftest.tolerance(self.manifest.outputs[self.image], budget)
+        limits = selftest.tolerance(A2AManifest.outputs[self.image], budget)
         patches = [
             uniform_filter(10 ** (outputs["bmode_db"].astype(float) / 10), PATCH).clip(1e-10)
             for outputs in (expected, got)

@@ -1,0 +1,1 @@
+"""The readers of channel data. Each one translates a file format into the plain form."""

@@ -1,0 +1,189 @@
+"""The beamformer's Numba kernels. Lengths are in wavelengths, and times in periods, of the centre frequency.
+
+A vector holds WIDTH consecutive rows of one image column. The baseband is sampled `phases` times for each row step, so
+those rows need samples that lie almost exactly `phases` apart. It is stored by phase, which makes them contiguous, and
+so the sum needs no gather. Each row is interpolated linearly at its own exact time, from as many such loads as the
+rows' drift calls for: usually three.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from usct_edge.runtime.channels.formulas import distance, phasor, receive_weight
+from usct_edge.runtime.channels.lanes import WIDTH, filled, largest, load, smallest, store
+
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+TILE_COLUMNS = 8  # These columns read almost the same samples, which stay in the first-level cache meanwhile.
+TAPS_AT_ONCE = 4
+MIN_SPAN = 3  # This many samples surround the times of rows that drift by less than one sample.
+U = np.uint64  # Numba tests every signed index for being negative, which prevents vectorisation.
+
+kernel = numba.njit(fastmath={"contract", "nnan", "nsz"}, error_model="numpy", cache=True, nogil=True)
+inlined = numba.njit(inline="always")
+
+
+@kernel
+def first_arrivals(x: Floats, z: Floats, elements: Floats, delays: Floats, arrivals: Floats) -> None:
+    """Write when one transmit first reaches each pixel. `elements` is (firing element, 2), and the rest are vectors."""
+    for start in range(0, len(x), WIDTH):
+        across, down = load(x, start), load(z, start)
+        earliest = filled(1e30)
+        for n in range(len(delays)):
+            earliest = np.minimum(earliest, distance(across - elements[n, 0], down - elements[n, 1]) + delays[n])
+        store(arrivals, start, earliest)
+
+
+@kernel
+def demodulate(
+    samples: Floats, starts: Integers, taps: Floats, q_sign: float, baseband: Floats, part: int, parts: int
+) -> None:
+    """Filter, mix down and resample the channels. The caller's threads each do one `part` of the work.
+
+    `samples` is (transmit, sample, element), with I and Q interleaved along the last axis if `q_sign` is not 0.
+    Output j is the sum over `taps[j]`, (tap, 2) complex, times the samples from `starts[j]`. It is written to
+    `baseband`, (element, transmit, j % phases, I or Q, WIDTH + j // phases), whose ends stay zero.
+    """
+    elements, transmits, phases = baseband.shape[:3]
+    columns = U(samples.shape[2])
+    sums = np.empty((WIDTH * phases, 2, samples.shape[2]), np.float32)
+    blocks = len(starts) // len(sums)
+    for task in range(transmits * blocks * part // parts, transmits * blocks * (part + 1) // parts):
+        transmit, block = divmod(task, blocks)
+        for n in range(len(sums)):
+            output = block * len(sums) + n
+            real, imaginary = sums[n, 0], sums[n, 1]
+            for column in range(columns):
+                real[column] = imaginary[column] = 0
+            for tap in range(0, taps.shape[1], TAPS_AT_ONCE):
+                x = samples[transmit, starts[output] + tap :]
+                h = taps[output, tap:]
+                r0, r1, r2, r3, i0, i1, i2, i3 = h[0, 0], h[1, 0], h[2, 0], h[3, 0], h[0, 1], h[1, 1], h[2, 1], h[3, 1]
+                for column in range(columns):
+                    x0, x1, x2, x3 = x[0, column], x[1, column], x[2, column], x[3, column]
+                    real[column] = real[column] + r0 * x0 + r1 * x1 + r2 * x2 + r3 * x3
+                    imaginary[column] = imaginary[column] + i0 * x0 + i1 * x1 + i2 * x2 + i3 * x3
+        first = U((block + 1) * WIDTH)
+        sign = np.float32(q_sign)
+        for element in range(U(elements)):
+            for phase in range(phases):
+                out = baseband[element, transmit, phase]
+                for lane in range(U(WIDTH)):
+                    at = U(lane * U(phases) + U(phase))
+                    if q_sign:
+                        i, q = element + element, element + element + U(1)
+                        out[0, first + lane] = sums[at, 0, i] - sign * sums[at, 1, q]
+                        out[1, first + lane] = sums[at, 1, i] + sign * sums[at, 0, q]
+                    else:
+                        out[0, first + lane] = sums[at, 0, element]
+                        out[1, first + lane] = sums[at, 1, element]
+
+
+@kernel
+def delay_and_sum(
+    baseband: Floats,
+    pixels: Floats,
+    arrivals: Floats,
+    elements: Floats,
+    settings: tuple[float, float, float, float],
+    first_apertures: Integers,
+    receive_groups: int,
+    image: NDArray[np.complex64],
+    part: int,
+    parts: int,
+) -> None:
+    """Write the (N, H, W) `image`. The caller's threads each do one `part` of the work.
+
+    `pixels` is (x, z or carrier time; block of rows; column; WIDTH). `arrivals` is (transmit, block, column, WIDTH).
+    `elements` is (element, 4): the position and the normal. `settings` holds the baseband's samples per period, the
+    time of its first sample, and the receive aperture's opening and margin.
+    """
+    rate, first_time = np.float32(settings[0]), np.float32(settings[1])
+    opening, margin = np.float32(settings[2]), np.float32(settings[3])
+    _, transmits, phases, _, length = baseband.shape
+    apertures, rows, columns = image.shape
+    plane = pixels[0].size
+    # A vector of samples from `j - WIDTH * phases` onwards starts at `offsets[j]` within a channel's baseband.
+    outputs = np.arange((length - WIDTH) * phases)
+    offsets = outputs % phases * 2 * length + outputs // phases
+    # The way there and the way back each explain half of the step from row to row. What is left is the drift.
+    half_steps = load(((WIDTH - np.arange(WIDTH)) * phases / 2).astype(np.float32), 0)
+    places = np.empty((TILE_COLUMNS, transmits, WIDTH), np.float32)  # the transmit's share of each lane's j
+    lowest = np.empty((TILE_COLUMNS, transmits), np.float32)
+    spreads = np.empty(TILE_COLUMNS, np.float32)
+    sums = np.empty((TILE_COLUMNS, transmits, 2, WIDTH), np.float32)
+    tile = np.empty((apertures, TILE_COLUMNS, 2, WIDTH), np.float32)
+    tiles_across = (columns + TILE_COLUMNS - 1) // TILE_COLUMNS
+    for task in range(part, pixels.shape[1] * tiles_across, parts):
+        block, left = task // tiles_across, task % tiles_across * TILE_COLUMNS
+        width = min(TILE_COLUMNS, columns - left)
+        corner = (block * columns + left) * WIDTH
+        spreads[:] = 0
+        for column in range(width):
+            for transmit in range(transmits):
+                place = (load(arrivals, transmit * plane + corner + column * WIDTH) - first_time) * rate + half_steps
+                store(places, (column * transmits + transmit) * WIDTH, place)
+                lowest[column, transmit] = smallest(place)
+                spreads[column] = max(spreads[column], largest(place) - lowest[column, transmit])
+        tile[:] = 0
+        for group in range(receive_groups):
+            sums[:] = 0
+            for element in range(group, len(elements), receive_groups):
+                x, z, normal_x, normal_z = (
+                    elements[element, 0],
+                    elements[element, 1],
+                    elements[element, 2],
+                    elements[element, 3],
+                )
+                for column in range(width):
+                    across = load(pixels, corner + column * WIDTH) - x
+                    down = load(pixels, plane + corner + column * WIDTH) - z
+                    weight = receive_weight(across, down, normal_x, normal_z, opening, margin)
+                    if largest(weight) == 0:
+                        continue
+                    echo_time = distance(across, down)
+                    cosine, sine = phasor(echo_time)
+                    cosine, sine = cosine * weight, sine * weight
+                    echo_place = echo_time * rate + half_steps
+                    lowest_echo = smallest(echo_place)
+                    span = min(int(largest(echo_place) - lowest_echo + spreads[column]) + MIN_SPAN, len(offsets))
+                    last_start = np.float32(len(offsets) - span)
+                    for transmit in range(transmits):
+                        first = int(min(max(lowest[U(column), U(transmit)] + lowest_echo, np.float32(0)), last_start))
+                        beyond = load(places, (column * transmits + transmit) * WIDTH) + echo_place - first
+                        channel = (element * transmits + transmit) * phases * 2 * length
+                        i = q = filled(0)
+                        for n in range(MIN_SPAN):  # LLVM unrolls this loop, as its length is a constant.
+                            i, q = _add_sample(baseband, channel + offsets[U(first + n)], length, beyond - n, i, q)
+                        for n in range(MIN_SPAN, span):
+                            i, q = _add_sample(baseband, channel + offsets[U(first + n)], length, beyond - n, i, q)
+                        _add_rotated(sums, (column * transmits + transmit) * 2 * WIDTH, i, q, cosine, sine)
+            for column in range(width):
+                carrier = load(pixels, 2 * plane + corner + column * WIDTH)
+                for transmit in range(transmits):
+                    cosine, sine = phasor(load(arrivals, transmit * plane + corner + column * WIDTH) - carrier)
+                    start = (column * transmits + transmit) * 2 * WIDTH
+                    target = ((first_apertures[transmit] + group) * TILE_COLUMNS + column) * 2 * WIDTH
+                    _add_rotated(tile, target, load(sums, start), load(sums, start + WIDTH), cosine, sine)
+        for aperture in range(apertures):
+            for lane in range(min(WIDTH, rows - block * WIDTH)):
+                for column in range(width):
+                    value = complex(tile[aperture, column, 0, lane], tile[aperture, column, 1, lane])
+                    image[aperture, block * WIDTH + lane, left + column] = value
+
+
+@inlined
+def _add_sample(baseband: Floats, start: int, length: int, beyond: Any, i: Any, q: Any) -> tuple[Any, Any]:
+    """Return I and Q plus one sample's share in a linear interpolation at times that lie `beyond` that sample."""
+    share = np.maximum(1 - abs(beyond), 0)
+    return i + share * load(baseband, start), q + share * load(baseband, start + length)
+
+
+@inlined
+def _add_rotated(target: Floats, start: int, i: Any, q: Any, cosine: Any, sine: Any) -> None:
+    """Add (i + jq) x (cosine + j sine) to the two vectors, I and then Q, at `start` in `target`."""
+    store(target, start, load(target, start) + i * cosine - q * sine)
+    store(target, start + WIDTH, load(target, start + WIDTH) + i * sine + q * cosine)
