@@ -27,7 +27,7 @@ def distance(across: Any, down: Any) -> Any:
 
 @register_jitable
 def phasor(periods: Any) -> tuple[Any, Any]:
-    """Return the cosine and the sine of 2 pi x `periods`, to within 1e-5."""
+    """Return the cosine and the sine of 2 pi x `periods`, to within 2e-5."""
     turn = periods - np.rint(periods)
     square = turn * turn
     # These polynomials give the half angle's cosine and sine, which stay within a quarter turn.

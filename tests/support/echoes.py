@@ -1,5 +1,7 @@
 """Channel data from point scatterers, by Huygens's principle: a model that shares nothing with the beamformer."""
 
+from functools import cache
+
 import numpy as np
 
 SPEED_M_S = 1540.0
@@ -25,7 +27,7 @@ def diverging_delays_s(elements_m, sources_m):
     return (paths_m - paths_m.min(1, keepdims=True)) / SPEED_M_S
 
 
-def analytic(elements_m, delays_s, times_s, points_m=WIRES_M, strengths=1.0):
+def analytic(elements_m, delays_s, times_s, points_m=WIRES_M, strengths=1.0, pulse_s=PULSE_S):
     """The analytic signal, (transmit, sample, element), at `times_s`, which is (sample,) or (transmit, sample).
 
     The RF is its real part. A pulse's peak leaves each element at its delay, and a NaN delay does not fire.
@@ -34,7 +36,7 @@ def analytic(elements_m, delays_s, times_s, points_m=WIRES_M, strengths=1.0):
     paths_s = abs(np.asarray(points_m)[:, None] - elements_m) / SPEED_M_S
     period_s = 1.2 * max(times_s.max(), np.nanmax(delays_s) + 2 * paths_s.max()) - min(0, times_s.min())
     frequencies = np.arange(0.05 * CENTRE_HZ, 2 * CENTRE_HZ, 1 / period_s)
-    pulse = np.exp(-2 * (np.pi * PULSE_S * (frequencies - CENTRE_HZ)) ** 2)
+    pulse = np.exp(-2 * (np.pi * pulse_s * (frequencies - CENTRE_HZ)) ** 2)
     travel = np.exp(-2j * np.pi * frequencies[:, None, None] * paths_s) / np.sqrt(paths_s / 1e-5)
     firing = np.nan_to_num(np.exp(-2j * np.pi * frequencies[:, None, None] * np.asarray(delays_s)))
     spectra = (firing @ travel.swapaxes(1, 2) * strengths) @ travel * (pulse / pulse.sum())[:, None, None]
@@ -70,3 +72,13 @@ def position_errors_m(compound, grid, wires_m=WIRES_M):
         weights = (intensity - intensity.max() / 4).clip(0)
         errors_m.append(abs((weights * offsets_m).sum() / weights.sum()))
     return np.array(errors_m)
+
+
+@cache
+def tissue(angles_rad=(-0.05, 0, 0.05), is_iq=False, seed=0):
+    """The plain form of plane waves into speckle, with the two wires 25 dB above it."""
+    scene = speckle(seed, count=400)
+    scene = {"points_m": np.r_[scene["points_m"], WIRES_M], "strengths": np.r_[scene["strengths"], 12, 12]}
+    elements_m = array_m()
+    sampling_hz = (1.5 if is_iq else 4) * CENTRE_HZ
+    return plain_form(elements_m, plane_delays_s(elements_m, angles_rad), 0.015, sampling_hz, is_iq=is_iq, **scene)

@@ -32,7 +32,7 @@ def masks(shape):
 
 def error_db(got, clean):
     """With no gain fitted, so the scale must be right too."""
-    return 20 * np.log10(np.linalg.norm(got - clean) / np.linalg.norm(clean))
+    return 20 * np.log10(max(np.linalg.norm(got - clean) / np.linalg.norm(clean), 1e-15))
 
 
 def level_db(got, clean, mask):

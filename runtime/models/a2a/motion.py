@@ -12,7 +12,10 @@ CANCELLED_DB = -6.0
 BRIGHT_DB = -10.0  # relative to the brightest patch of its row of patches
 VISIBLE_DB = -30.0  # relative to the brightest patch of the frame
 MIN_BRIGHT_PATCHES = 12  # With fewer, the scene is of wires, whose side lobes a compound is meant to cancel.
-MAX_CANCELLED_SHARE = 0.1
+MAX_CANCELLED_SHARE = 0.15
+# The grating lobes of interleaved receive elements also cancel, with a phase step that is a multiple of 2 pi / N.
+LOBE_WITHIN_RAD = 0.15
+MAX_LOBE_SHARE = 0.5  # They never fill more of the bright patches than this.
 
 
 def cancelled_share(frame: NDArray[Any]) -> float:
@@ -35,6 +38,13 @@ def cancelled_share(frame: NDArray[Any]) -> float:
     is_bright = power > np.maximum(
         power.max(1, keepdims=True) * 10 ** (BRIGHT_DB / 10), power.max() * 10 ** (VISIBLE_DB / 10)
     )
-    is_coherent = abs(np.trace(covariance, 1, 2, 3)) / (apertures - 1) > MIN_COHERENCE * power
+    step = np.trace(covariance, 1, 2, 3) / (apertures - 1)
+    is_coherent = abs(step) > MIN_COHERENCE * power
     is_cancelled = covariance.sum((2, 3)).real / apertures**2 < power * 10 ** (CANCELLED_DB / 10)
-    return float(np.count_nonzero(is_bright & is_coherent & is_cancelled) / max(MIN_BRIGHT_PATCHES, is_bright.sum()))
+    is_cancelled &= is_bright & is_coherent
+    is_lobe = abs(np.angle(np.exp(1j * apertures * np.angle(step)))) / apertures < LOBE_WITHIN_RAD
+    shares = [
+        np.count_nonzero(each) / max(MIN_BRIGHT_PATCHES, int(is_bright.sum()))
+        for each in (is_cancelled, is_cancelled & ~is_lobe)
+    ]
+    return float(shares[0] if shares[0] > MAX_LOBE_SHARE else shares[1])

@@ -108,7 +108,7 @@ class IExecutionContext(_Owned):
     def set_input_shape(self, name, shape):
         if not all(least <= size <= most for size, least, _, most in zip(shape, *self._profile, strict=True)):
             return False
-        if "denoised" in self._shapes:
+        if name == "iq":
             self._shapes = self._shapes | {name: shape, "denoised": shape, "power": (1,), "bmode_db": shape[1:3]}
         self._warm, self._on.epochs[id(self)] = False, object()
         return True

@@ -91,17 +91,17 @@ def test_records_of_two_integers_are_complex(tmp_path, fields):
         ({"a": FRAME, "b": CINE}, {}, r"Pass --key with one of: a \(4, 20, 14\), b \(3, 4, 20, 14\)"),
         ({"a": FRAME}, {"key": "b"}, r"no IQ named 'b'. It holds a \(4, 20, 14\)"),
         ({"a": MATLAB}, {}, r"z,x,aperture,frame \(3 frames of 4 sub-apertures, 20 x 14\) or --axes z,x,frame,"),
-        ({"a": np.tile(MATLAB, (3, 1))}, {}, "If its 12 are transmits, sum neighbours"),
+        ({"a": np.tile(MATLAB, (3, 1))}, {}, r"or --axes z,x,aperture,frame \(3 frames of 12 sub-apertures"),
         ({"a": FRAME, "x_m": X_M * 1e3, "z_m": Z_M * 1e3}, {}, "not in the unit that it names"),
         ({"a": FRAME, "angle_rad": np.arange(14), "range_m": Z_M}, {}, "not in the unit that it names"),
         ({"a": FRAME[..., :5]}, {}, "--axes aperture,z,x .* or --axes z,x,aperture"),
         ({"a": FRAME}, {"axes": "z,x"}, "does not describe"),
-        ({"a": FRAME}, {"axes": "z,aperture,x"}, "has 20 sub-apertures, and the limit is 8"),
+        ({"a": FRAME}, {"axes": "z,aperture,x"}, "has 20 sub-apertures, and the limit for images of this size is 8"),
         ({"a": abs(FRAME)}, {}, "An envelope"),
         ({"a": FRAME[0]}, {}, "already compounded"),
         ({"a": CINE[:, :1]}, {}, "already compounded"),
         ({"a": MATLAB[:, :, :1]}, {}, "--axes z,x,aperture,frame .* or"),
-        ({"a": np.tile(FRAME, (3, 1, 1))}, {}, "sum neighbours"),
+        ({"a": np.tile(FRAME, (5, 1, 2))[..., :20]}, {}, "no short axis"),
         ({"a": CINE[:0]}, {}, "holds no frames"),
         ({"a": FRAME, "x_m": Z_M, "z_m": X_M}, {}, "z_m has 14 entries, where 20 are needed"),
         ({"a": np.array("text")}, {}, "no IQ"),
@@ -321,6 +321,6 @@ def test_a_uff_scan_that_no_grid_describes_is_refused(tmp_path, kind):
 
 @pytest.mark.parametrize("name", ["channels", "channel_iq", "ChannelData", "raw_data"])
 def test_an_array_named_as_channel_data_is_refused_or_passed_over(tmp_path, name):
-    with pytest.raises(UsctError, match=r"channel data\. A2A needs images: beamform"):
+    with pytest.raises(UsctError, match=r"channel data\. Open it with open_channels"):
         read(save(tmp_path / "a.h5", **{name: FRAME}))
     np.testing.assert_array_equal(read(save(tmp_path / "a.h5", **{name: FRAME}, iq=CINE))[0], CINE)

@@ -1,0 +1,79 @@
+"""Failed channels are named and left out, and damaged frames are refused by cause."""
+
+import numpy as np
+import pytest
+
+from tests.support.iq_scenes import error_db
+from usct_edge.runtime import Channels, FrameError, beamform, open_channels
+
+
+@pytest.fixture
+def frame(saved, tissue):
+    with open_channels(saved(tissue)) as frames:
+        clean = frames[0]
+    return clean + np.random.default_rng(0).normal(0, 0.02 * float(clean.std()), clean.shape).astype(np.float32)
+
+
+def test_dead_and_noisy_channels_are_named_and_left_out(frame):
+    rng, level = np.random.default_rng(1), float(frame.std())
+    faulty, silenced = frame.copy(), frame.copy()
+    faulty[..., 0] = 0
+    faulty[..., 9:12] = rng.normal(0, 0.02 * level, (*frame.shape[:2], 3))
+    faulty[..., 20] += rng.normal(0, 8 * level, frame.shape[:2])
+    silenced[..., [0, 9, 10, 11, 20]] = 0
+    before = faulty.copy()
+    iq, health = beamform(faulty)
+    assert (health.dead_channels, health.noisy_channels) == ([0, 9, 10, 11], [20])
+    assert error_db(iq, beamform(silenced).iq) < -100 and np.array_equal(faulty, before)
+
+
+def test_a_shadow_and_unequal_gains_are_not_failures(frame):
+    gains = np.random.default_rng(2).uniform(0.6, 1.4, 32) * 10 ** (-np.linspace(-1, 1, 32).clip(0))
+    health = beamform(frame * gains.astype(np.float32)).health
+    assert health.dead_channels == health.noisy_channels == health.dead_transmits == []
+
+
+def test_elements_that_are_off_by_design_are_not_dead(saved, tissue):
+    channels = tissue["channels"].copy()
+    channels[..., :20] = 0
+    channels[1, :, 26:] = 0  # A multiplexer connects these in the other transmits only.
+    with open_channels(saved(tissue, channels=channels, unused_elements=range(20))) as frames:
+        assert beamform(frames[0]).health.dead_channels == []
+    with open_channels(saved(tissue, channels=channels)) as frames, pytest.raises(FrameError, match="20 of the 32"):
+        beamform(frames[0])
+
+
+def test_a_silent_transmit_is_named(frame):
+    frame[1] = 0
+    assert beamform(frame).health.dead_transmits == [1]
+
+
+def zeroed(frame, index, value=0):
+    frame[index] = value
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("damage", "code"),
+    [
+        (lambda frame: zeroed(frame, np.s_[2, 7, 5], np.nan), "not-finite"),
+        (lambda frame: 0 * frame, "silent"),
+        (lambda frame: frame.clip(-float(frame.std()), float(frame.std())), "clipped"),
+        (lambda frame: zeroed(frame, np.s_[1, 200:230]), "lost-samples"),
+        (lambda frame: frame[:2], "wrong-shape"),
+        (lambda frame: frame + 0j, "wrong-shape"),
+    ],
+)
+def test_a_damaged_frame_is_refused_by_cause(frame, damage, code):
+    with pytest.raises(FrameError) as caught:
+        beamform(damage(frame))
+    assert caught.value.fault.code == code
+
+
+def test_saturated_ringing_padding_and_any_number_type_are_accepted(frame):
+    counts = (frame * (2000 / abs(frame).max())).round()
+    counts[:, :30] = 2047 * np.sign(np.sin(np.arange(30) * 1.57 + 0.3))[:, None]
+    counts[:, -20:] = 0
+    expected = beamform(counts).iq
+    for stored in (counts.astype(">i2"), counts.astype(float), np.asfortranarray(counts)):
+        np.testing.assert_array_equal(beamform(Channels(stored, frame.beamforming)).iq, expected)
