@@ -144,7 +144,8 @@ class Bank:
         kept = share**CLUTTER_EXPONENT
         # A background far below the bright tissue, such as blood, is attenuated too, unless it is well above the noise.
         background = ((BACKGROUND_DB - 10 * (share * local_power).clamp(min=1e-12).log10()) / 6).clamp(0, 1)
-        buried = ((CLEAR_DB - 10 * (share * local_power / noise_power).clamp(min=1e-12).log10()) / 5).clamp(0, 1)
+        snr = share * local_power / noise_power.clamp(min=1e-20)  # A pixel that no element hears has no noise.
+        buried = ((CLEAR_DB - 10 * snr.clamp(min=1e-12).log10()) / 5).clamp(0, 1)
         kept = (kept * 10 ** (-background * buried)).clamp(min=MIN_KEPT)
         return clean, ((kept * local_power + lesion_power) / (local_power + lesion_power).clamp(min=1e-12))[:, 0]
 

@@ -1,4 +1,4 @@
-"""Random scenes from random scanners, by single scattering and delay-and-sum, fast enough to make thousands on a GPU.
+"""Random scenes from random scanners: channel data by single scattering, which the package's beamformer images.
 
 Lengths are in wavelengths. A time is expressed as the distance that sound travels in that time.
 """
@@ -12,11 +12,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from usct_edge.runtime.channels.beamformer import Beamformer
+from usct_edge.runtime.channels.beamforming import Beamforming
+from usct_edge.runtime.channels.sequence import PulseSequence
+from usct_edge.runtime.core.grid import Grid
 from usct_edge.runtime.models.a2a.limits import MAX_APERTURES
 from usct_edge.training.a2a.data.smoothing import smoothed
 
 ELEMENTS = 64
-SAMPLES_PER_WAVELENGTH = 8
+SAMPLES_PER_WAVELENGTH = 2  # of the channels' IQ
+OVERSAMPLING = 4  # An echo's envelope is placed on a grid that is this many times as fine.
 MARGIN = 0.12  # Scatterers extend this fraction of the image beyond each side, as their side lobes reach into it.
 SCENES = 6  # scenes per scanner, which share its delays
 MAP = 160  # cells along each side of an echogenicity map
@@ -75,6 +80,27 @@ class Scanner:
                 for n in range(apertures)
             ]
         return cls(apertures, pitch, sources, listeners, f_number, (left, top), (dx, dz), log_uniform(rng, 0.5, 1.5))
+
+    def beamforming(self, size: int) -> Beamforming:
+        """Return the settings for images of `size` x `size` pixels. The frequency and the speed of sound are both 1."""
+        element_x = (np.arange(ELEMENTS) - (ELEMENTS - 1) / 2) * self.pitch
+        delays = np.array([np.hypot(element_x - x, z) for x, z in self.sources])
+        delays -= delays.min(1, keepdims=True)
+        columns, rows = (at + (np.arange(size) + 0.5) * step for at, step in zip(self.corner, self.pixel, strict=True))
+        # The record holds every pixel's echo, and the tail of its pulse.
+        last = delays.max() + 2 * math.hypot(abs(columns).max() + element_x[-1], rows[-1]) + 8 * self.pulse
+        sequence = PulseSequence(
+            element_x_m=tuple(element_x.tolist()),
+            element_z_m=(0.0,) * ELEMENTS,
+            tx_delays_s=tuple(map(tuple, delays.tolist())),
+            start_times_s=(0.0,) * self.apertures,
+            samples=64 * math.ceil(last * SAMPLES_PER_WAVELENGTH / 64),
+            sampling_hz=SAMPLES_PER_WAVELENGTH,
+            centre_hz=1,
+            sound_speed_m_s=1,
+            demodulation_hz=1,
+        )
+        return Beamforming(sequence, Grid(tuple(rows.tolist()), tuple(columns.tolist())), self.f_number, self.apertures)
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -155,65 +181,63 @@ def echogenicity(rng: np.random.Generator) -> np.ndarray:
 def _speckle_size(image: Tensor, axis: int) -> float:
     """Estimate a point target's width along `axis` (sigma of its power, in pixels) from neighbours' correlation."""
     level = smoothed(image.abs().square(), [8, 8])
-    power = image.abs().square() / level - 1
+    power = image.abs().square() / level.clamp(min=1e-20) - 1
     correlation = float((power * power.roll(1, axis)).mean() / power.square().mean())
     return min(10, 0.5 / math.sqrt(-math.log(min(max(correlation, 0.5), 0.999))))
 
 
 def _images(scanner: Scanner, positions: Tensor, strength: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     """Simulate and beamform the echoes. Return complex (scene + 1, aperture, H, W), whose last scene is only noise."""
+    beamforming = scanner.beamforming(size)
+    channels = _channels(scanner, beamforming.sequence, positions, strength, size, rng)
+    beamformer = Beamformer(beamforming)
+    images = np.stack([beamformer(frame) for frame in torch.view_as_real(channels).numpy(force=True)])
+    # The beamformer demodulates along depth. Most phased scanners do so along the ray from the array's centre.
+    if scanner.sources[0][1] > -9 and rng.random() < 0.75:
+        x, z = beamforming.grid.positions_m()
+        images *= np.exp(2j * math.tau * (z - np.hypot(x, z))).astype(np.complex64)
+    return torch.from_numpy(images).to(positions.device)
+
+
+def _channels(
+    scanner: Scanner, sequence: PulseSequence, positions: Tensor, strength: Tensor, size: int, rng: np.random.Generator
+) -> Tensor:
+    """Return the channels' IQ, complex (scene + 1, transmit, sample, element), whose last scene is only noise.
+
+    Each sub-aperture has a transmit of its own, in which the elements that do not listen hold zeros.
+    """
     device = positions.device
-    corner, extent = positions.new_tensor(scanner.corner), positions.new_tensor(scanner.pixel) * size
-    x, z = (corner + positions * extent).unbind(1)
+    x, z = (positions.new_tensor(scanner.corner) + positions * positions.new_tensor(scanner.pixel) * size).unbind(1)
     strength = strength * (z > 2)[:, None]
-    axis = (torch.arange(size, device=device) + 0.5) / size
-    grid_z, grid_x = (corner + torch.cartesian_prod(axis, axis).flip(1) * extent).unbind(1)[::-1]
-    elements = (torch.arange(ELEMENTS, device=device)[:, None] - (ELEMENTS - 1) / 2) * scanner.pitch
+    across = x - positions.new_tensor(sequence.element_x_m)[:, None]
     # Aberration is a thin phase screen at the array. Motion is an axial step that varies smoothly over the scene.
     ripple = np.convolve(rng.normal(size=ELEMENTS + 7), np.hanning(8), "valid") / 1.6
     screen = positions.new_tensor(ripple * rng.choice([0, 0, rng.uniform(0, 0.15)]))[:, None]
     waves = positions @ positions.new_tensor(rng.normal(0, 3, 2)) + rng.uniform(0, math.tau)
     step = waves.cos() * rng.choice([0, 0, 0, rng.uniform(0, 0.3)]) / scanner.apertures**0.7
     directive = rng.random() < 0.6
-    tapered = rng.random() < 0.3
-    reach = math.hypot(
-        abs(scanner.corner[0]) + 1.3 * float(extent[0]) + 1.4 * ELEMENTS, float(corner[1] + 1.2 * extent[1])
-    )
-    samples = 256 * math.ceil(2.2 * reach * SAMPLES_PER_WAVELENGTH / 256)
-    frequency = torch.fft.fftfreq(samples, 1 / SAMPLES_PER_WAVELENGTH, device=device)[:, None]
+    rate, samples = OVERSAMPLING * SAMPLES_PER_WAVELENGTH, OVERSAMPLING * sequence.samples
+    frequency = torch.fft.fftfreq(samples, 1 / rate, device=device)[:, None]
     widths = positions.new_tensor([1] * strength.shape[1] + [log_uniform(rng, 0.3, 1.1)]) * scanner.pulse
-    pulse = (-2 * (math.pi * frequency * widths).square()).exp()
-    # The IQ is demodulated either along depth or along the ray from the array's centre.
-    carrier = 2 * (torch.hypot(grid_x, grid_z) if scanner.sources[0][1] > -9 and rng.random() < 0.75 else grid_z)
+    kept = torch.arange(-sequence.samples // 2, sequence.samples // 2, device=device).roll(sequence.samples // 2)
+    pulse = (-2 * (math.pi * frequency[kept] * widths).square()).exp()
 
-    images = []
-    for number, ((source_x, source_z), listeners) in enumerate(zip(scanner.sources, scanner.listeners, strict=True)):
-        element_x = elements[listeners]
-        channel_start = torch.arange(len(element_x), device=device)[:, None] * samples
-
+    channels = torch.zeros(len(widths), *sequence.shape, dtype=torch.complex64, device=device)
+    for number, (delays, listeners) in enumerate(zip(sequence.tx_delays_s, scanner.listeners, strict=True)):
         moved = z + step * (number - (scanner.apertures - 1) / 2)
-        receive_path = torch.hypot(x - element_x, moved)
-        time = torch.hypot(x - source_x, moved - source_z) + source_z + receive_path + screen[listeners]
-        weight = (
-            torch.sinc(0.85 * scanner.pitch * (x - element_x) / receive_path) * moved / receive_path
-            if directive
-            else torch.ones_like(receive_path)
-        )
-        sample = channel_start + (time * SAMPLES_PER_WAVELENGTH).round().long().clamp(0, samples - 1)
-        channels = torch.zeros(len(element_x) * samples, strength.shape[1] + 1, dtype=torch.complex64, device=device)
-        echoes = torch.polar(weight.abs(), -math.tau * time).reshape(len(element_x), -1, 1) * strength
-        torch.view_as_real(channels)[:, :-1].index_add_(0, sample.flatten(), torch.view_as_real(echoes).flatten(0, 1))
-        channels[:, -1] = torch.randn_like(channels[:, -1])
-        channels = torch.fft.ifft(torch.fft.fft(channels.unflatten(0, (len(element_x), -1)), dim=1) * pulse, dim=1)
-
-        time = torch.hypot(grid_x - source_x, grid_z - source_z) + source_z + torch.hypot(grid_x - element_x, grid_z)
-        aperture_offset = (
-            (grid_x - element_x).abs() * 2 * scanner.f_number / grid_z.clamp(min=12 * scanner.f_number + 1)
-        )
-        window = (
-            (aperture_offset * math.pi / 2).cos() * (aperture_offset < 1) if tapered else (aperture_offset < 1).float()
-        )
-        sample = channel_start + (time * SAMPLES_PER_WAVELENGTH).round().long().clamp(0, samples - 1)
-        focus = torch.polar(window.abs() + 1e-3, math.tau * (time - carrier))
-        images.append((channels.flatten(0, 1)[sample] * focus[..., None]).sum(0))
-    return torch.stack(images).permute(2, 0, 1).unflatten(2, (size, size))
+        paths = torch.hypot(across, moved)
+        arrival = (paths + positions.new_tensor(delays)[:, None]).amin(0)
+        paths = paths[listeners]
+        time = arrival + paths + screen[listeners]
+        sample = (time * rate).round().long()
+        weight = ((sample >= 0) & (sample < samples)).float()
+        if directive:
+            weight *= torch.sinc(0.85 * scanner.pitch * across[listeners] / paths) * moved / paths
+        sample = torch.arange(len(paths), device=device)[:, None] * samples + sample.clamp(0, samples - 1)
+        impulses = channels.new_zeros(len(paths) * samples, len(widths))
+        echoes = torch.polar(weight.abs(), -math.tau * time)[..., None] * strength
+        torch.view_as_real(impulses)[:, :-1].index_add_(0, sample.flatten(), torch.view_as_real(echoes).flatten(0, 1))
+        impulses[:, -1] = torch.randn_like(impulses[:, -1])
+        spectra = torch.fft.fft(impulses.unflatten(0, (len(paths), -1)), dim=1)[:, kept]
+        channels[:, number, :, listeners] = torch.fft.ifft(spectra * pulse, dim=1).permute(2, 1, 0)
+    return channels
