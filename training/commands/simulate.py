@@ -79,17 +79,29 @@ def usct(
 @click.option(
     "--output", type=options.FILE, required=True, callback=options.ending_in(".npz"), help="The file to write."
 )
-@click.option("--scene", type=click.Choice(["star", "circle", "lesions", "cysts", "wires"]), default="star")
+@click.option("--scene", type=click.Choice(["star", "circle", "lesions", "cysts", "wires", "tissue"]), default="star")
+@click.option(
+    "--array",
+    type=click.Choice(["phased", "linear"]),
+    default="phased",
+    help="A 2.5 MHz phased array with diverging waves, or a 5 MHz linear array with plane waves.",
+)
+@click.option("--channels", "as_channels", is_flag=True, help="Write the RF channel data instead of its IQ.")
 @click.option(
     "--apertures",
     type=click.IntRange(2, 8),
     default=4,
-    help="The number of transmits, each from its own part of the array.",
+    help="The number of transmits. Each gives one sub-aperture.",
 )
 @click.option(
     "--snr-db", type=options.Number(-20, 100), default=10, help="The SNR in one sub-aperture, over the signal region."
 )
-@click.option("--size", type=click.IntRange(64, 1024), default=192, help="The image's side in pixels. It spans 64 mm.")
+@click.option(
+    "--size",
+    type=click.IntRange(64, 1024),
+    default=192,
+    help="The image's side in pixels. It spans 64 mm, or 32 mm with the linear array.",
+)
 @click.option(
     "--frames",
     type=click.IntRange(1, 1000),
@@ -102,6 +114,8 @@ def usct(
 def sau(
     output: Path,
     scene: str,
+    array: str,
+    as_channels: bool,
     apertures: int,
     snr_db: float,
     size: int,
@@ -110,18 +124,20 @@ def sau(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Simulate synthetic-aperture IQ from a P4-2 probe, with its noise-free IQ and the regions that eval scores."""
+    """Simulate synthetic-aperture IQ or channel data, with its noise-free IQ and the regions that eval scores."""
     import numpy as np
 
     from usct_edge.runtime.core.files import atomic_open, clear_abandoned, refuse_existing
-    from usct_edge.training.a2a.simulation.phantoms import Scan
+    from usct_edge.training.a2a.simulation.probes import PROBES
+    from usct_edge.training.a2a.simulation.scan import Scan
 
     refuse_existing(output, overwrite=overwrite)
     clear_abandoned(output.parent)
-    if frames * apertures * size**2 > MAX_IQ_SAMPLES:
-        raise UsctError(f"Ask for at most {MAX_IQ_SAMPLES:,} samples over all the frames.")
-    arrays = Scan(scene, apertures, size, seed).as_arrays(snr_db, frames)
+    per_transmit = len(PROBES[array].record) * PROBES[array].elements if as_channels else size**2
+    if frames > (most := MAX_IQ_SAMPLES // (apertures * per_transmit)):
+        raise UsctError(f"A file holds at most {MAX_IQ_SAMPLES:,} samples. Ask for at most {most} frames of this size.")
+    arrays = Scan(scene, apertures, size, seed, array).as_arrays(snr_db, frames, as_channels)
     with atomic_open(output) as stream:
         np.savez(stream, **arrays)
-    shape = arrays["iq"].shape
-    options.report(as_json, {"output": output, "shape": shape}, f"Wrote {output}, with IQ of shape {shape}.")
+    kind, shape = ("channel data", arrays["channels"].shape) if as_channels else ("IQ", arrays["iq"].shape)
+    options.report(as_json, {"output": output, "shape": shape}, f"Wrote {output}, with {kind} of shape {shape}.")

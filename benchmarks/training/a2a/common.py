@@ -12,7 +12,7 @@ from usct_edge.runtime.models.a2a.checks import as_pairs
 from usct_edge.training.a2a.data.samples import Sample
 from usct_edge.training.a2a.fitting.fit import fit
 from usct_edge.training.a2a.scoring import metrics
-from usct_edge.training.a2a.simulation.phantoms import Scan
+from usct_edge.training.a2a.simulation.scan import Scan
 from usct_edge.training.shared.devices import choose_device
 
 

@@ -1,30 +1,16 @@
-"""The paper's phantoms and some harder ones, imaged by a P4-2 array with diverging waves. PyMUST simulates the RF."""
+"""The paper's phantoms in water, some harder ones, and one of tissue. Each fills a square of WIDTH_MM."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt
-from tqdm import trange
 
-from usct_edge.runtime.core.errors import UsctError
-from usct_edge.runtime.core.grid import Grid
-from usct_edge.runtime.models.a2a.discovery import CLEAN
-
-Points = NDArray[Any]  # x + iz, in mm
-FREQUENCY_HZ = 2.5e6
-PITCH_M = 0.32e-3
-ELEMENTS = 64
-SPEED_M_S = 1540.0
-SOURCE_Z_M = -1.28e-3
+Points = NDArray[Any]  # x + iz, in mm unless a name says otherwise
 WIDTH_MM = 64
 TOP_MM = 26
-SCATTERERS_PER_MM2 = 3
 CENTRE = 60j
 WATER = 0.003  # the amplitude of the sparse scatterers in water, relative to the inclusion's
-CLEAR_MM = 2.0  # the margin between an edge and the scored regions
 
 
 class Phantom(NamedTuple):
@@ -70,89 +56,56 @@ def _wires(at: Points) -> Phantom:
     return Phantom(np.where(disc, 1, WATER), regions, wires)
 
 
-PHANTOMS: dict[str, Callable[[Points], Phantom]] = {
-    "circle": _circle,
-    "star": _star,
-    "lesions": _lesions,
-    "cysts": _cysts,
-    "wires": _wires,
-}
+def _tissue(at: Points) -> Phantom:
+    """Return fat and muscle over an organ with two cysts, two wires, and lesions of -9, -15 and +9 dB.
+
+    The signal region lies between the large cyst and the -9 dB lesion, so that all three are at one depth.
+    """
+    depth = at.imag + 0.9 * np.sin(at.real / 9 + 1)
+    fascia = (abs(depth - 32) < 0.5) | (abs(depth + at.real / 25 - 39) < 0.5)
+    cyst, small_cyst = abs(at + 17 - 54j) < 7, abs(at - 80j) < 4
+    faint, fainter, bright = abs(at - 17 - 54j) < 7, abs(at + 17 - 74j) < 6, abs(at - 17 - 74j) < 6
+    level_db = np.select(
+        [fascia, depth < 32, depth + at.real / 25 < 39, faint, fainter, bright], [9, -8, -3, -9, -15, 9], 0
+    )
+    wires = (44j, 68j)
+    regions = {"signal": abs(at - 54j) < 7, "noise": cyst, "faint": faint, "wire": abs(at - wires[1]) < 4}
+    return Phantom(np.where(cyst | small_cyst, WATER, 10 ** (level_db / 20)), regions, wires)
 
 
-class Scan:
-    """One phantom's channel data, which can be beamformed with any amount of noise."""
+class Scene(NamedTuple):
+    """A phantom, and the medium that it is made of."""
 
-    def __init__(self, phantom: str, apertures: int, size: int, seed: int) -> None:
-        import pymust
+    phantom: Callable[[Points], Phantom]
+    attenuation_db_cm_mhz: float = 0
+    scatterers_per_mm2: int = 3
+    has_equal_scatterers: bool = False  # Equal magnitudes give Rayleigh speckle from a third as many as Gaussian ones.
+    margin_mm: int = 2  # The scatterers extend this far beyond each side of the image.
+    wire_strength: float = 12  # relative to the RMS of the scatterers whose amplitude is 1
 
-        if np.lib.NumpyVersion(np.__version__) < "2.0.0":
-            raise UsctError(f"PyMUST needs NumPy 2, and this is {np.__version__}. Run: pip install 'numpy>=2'")
-        self.rng = np.random.default_rng(seed)
-        axis = (np.arange(size) + 0.5) * WIDTH_MM / size
-        self.grid = Grid.of((TOP_MM + axis) / 1e3, (axis - WIDTH_MM / 2) / 1e3)
-        x_m, z_m = self.grid.positions_m()
-        self.regions = {
-            f"roi_{name}": region if name == "wire" else distance_transform_edt(region) * WIDTH_MM / size > CLEAR_MM
-            for name, region in PHANTOMS[phantom](1e3 * (x_m + 1j * z_m)).regions.items()
-        }
-        across, down = self.rng.uniform(-2, WIDTH_MM + 2, (2, SCATTERERS_PER_MM2 * (WIDTH_MM + 4) ** 2))
+    def scatterers(self, rng: np.random.Generator) -> tuple[Points, NDArray[np.float64]]:
+        """Draw the scatterers' positions and strengths. Water has a tenth as many, and the wires come last."""
+        count = self.scatterers_per_mm2 * (WIDTH_MM + 2 * self.margin_mm) ** 2
+        across, down = rng.uniform(-self.margin_mm, WIDTH_MM + self.margin_mm, (2, count))
         at = across - WIDTH_MM / 2 + 1j * (TOP_MM + down)
-        amplitude, _, wires = PHANTOMS[phantom](at)
-        kept = (amplitude > WATER) | (self.rng.random(len(at)) < 0.1)
-        strength = np.r_[(amplitude * self.rng.normal(size=len(at)))[kept], [12] * len(wires)]
-        at = np.r_[at[kept], wires] / 1e3
+        amplitude, _, wires = self.phantom(at)
+        kept = (amplitude > WATER) | (rng.random(count) < 0.1)
+        strength = amplitude * (rng.choice([-1, 1], count) if self.has_equal_scatterers else rng.normal(size=count))
+        return np.r_[at[kept], wires], np.r_[strength[kept], [self.wire_strength] * len(wires)]
 
-        self.probe = pymust.getparam("P4-2v")
-        self.probe.fc = FREQUENCY_HZ
-        self.probe.fs = 4 * FREQUENCY_HZ
-        self.probe.c = SPEED_M_S
-        self.probe.pitch, self.probe.width = PITCH_M, PITCH_M - self.probe.kerf
-        self.elements_m = (np.arange(ELEMENTS) - (ELEMENTS - 1) / 2) * PITCH_M
-        self.sources, self.channels = [], []
-        for group in np.array_split(np.arange(ELEMENTS), apertures):
-            source_m = self.elements_m[group].mean()
-            delays = np.full((1, ELEMENTS), np.nan)  # A NaN delay switches an element off.
-            delays[0, group] = (np.hypot(self.elements_m[group] - source_m, SOURCE_Z_M) + SOURCE_Z_M) / SPEED_M_S
-            probe = copy.deepcopy(self.probe)  # PyMUST would leave those elements off in the original.
-            self.sources.append(source_m)
-            self.channels.append(pymust.simus(at.real[None], at.imag[None], strength[None], delays, probe)[0])
-        self.clean = self._beamformed(self.channels)
 
-    def noisy(self, snr_db: float) -> NDArray[np.complex64]:
-        """Return the IQ (N, H, W) with fresh noise, which is added to the channels before beamforming.
-
-        `snr_db` is the SNR in one sub-aperture's image, over the signal region.
-        """
-        noise = self._beamformed([self.rng.normal(size=channels.shape) for channels in self.channels])
-        signal_power, noise_power = (np.mean(abs(iq[:, self.regions["roi_signal"]]) ** 2) for iq in (self.clean, noise))
-        return self.clean + noise * np.float32(np.sqrt(signal_power / noise_power) * 10 ** (-snr_db / 20))
-
-    def as_arrays(self, snr_db: float, frames: int) -> dict[str, Any]:
-        """Return the arrays of a scene file by name: the noisy IQ, the noise-free IQ, the grid and the regions.
-
-        The noisy IQ is (frames, N, H, W), or (N, H, W) for a single frame.
-        """
-        iq = np.stack([self.noisy(snr_db) for _ in trange(frames, unit="frame", leave=False, disable=None)])
-        return {"iq": iq[0] if frames == 1 else iq, CLEAN: self.clean, **self.grid.as_arrays(), **self.regions}
-
-    def _beamformed(self, transmits: list[NDArray[np.float64]]) -> NDArray[np.complex64]:
-        """Beamform each transmit's RF (samples, ELEMENTS) by baseband delay-and-sum, and return IQ (N, H, W).
-
-        PyMUST's own beamformer builds a sparse matrix of gigabytes for a large frame.
-        """
-        import pymust
-
-        x_m, z_m = (at.astype(np.float32) for at in self.grid.positions_m())
-        receive_m = np.hypot(x_m - self.elements_m[:, None, None].astype(np.float32), z_m)
-        wavenumber = np.float32(2 * np.pi * FREQUENCY_HZ / SPEED_M_S)
-        focus = np.exp(1j * wavenumber * (receive_m - np.hypot(x_m, z_m)))
-        images = []
-        for source_m, rf in zip(self.sources, transmits, strict=True):
-            iq = pymust.rf2iq(rf, self.probe.fs, FREQUENCY_HZ, self.probe.bandwidth)
-            transmit_m = np.hypot(x_m - source_m, z_m - SOURCE_Z_M) + SOURCE_Z_M
-            travelled_m = np.arange(len(iq)) * SPEED_M_S / self.probe.fs
-            image = sum(
-                np.interp(transmit_m + receive_m[n], travelled_m, iq[:, n], right=0) * focus[n] for n in range(ELEMENTS)
-            )
-            images.append(image * np.exp(1j * wavenumber * (transmit_m - np.hypot(x_m, z_m))))
-        return np.array(images, np.complex64)
+SCENES = {
+    "circle": Scene(_circle),
+    "star": Scene(_star),
+    "lesions": Scene(_lesions),
+    "cysts": Scene(_cysts),
+    "wires": Scene(_wires),
+    "tissue": Scene(
+        _tissue,
+        attenuation_db_cm_mhz=0.5,
+        scatterers_per_mm2=16,
+        has_equal_scatterers=True,
+        margin_mm=6,
+        wire_strength=35,
+    ),
+}
