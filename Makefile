@@ -5,7 +5,7 @@ INSTALL := $(PIP) --constraint constraints.txt
 ON_LINUX_X86 := sys_platform == 'linux' and platform_machine == 'x86_64'
 EXTRAS := train,viewers,test,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,)tensorrt-rtx)
 
-.PHONY: demo test test-cpus test-cart test-installs lint model sample denoiser iq-sample
+.PHONY: demo test test-cpus test-cart test-installs lint model sample denoiser iq-sample channel-sample
 
 demo: .venv/runtime.ready
 	$(BIN)/usct-edge demo
@@ -87,5 +87,13 @@ iq-sample: .venv/development.ready
 	pairs = lambda iq: (np.stack([iq.real, iq.imag], -1) * scale).round().astype('i2'); \
 	scene.update(iq=pairs(scene['iq']), clean_compound=pairs(scene.pop('clean').mean(0))); \
 	np.savez_compressed('runtime/bundled/iq.npz', **scene)"
+
+# The demo's scan, as 8-bit RF. It leaves out the last samples, which no pixel reads, and a bit that holds only noise.
+channel-sample: .venv/development.ready
+	$(BIN)/usct-edge simulate sau --scene tissue --array linear --channels --snr-db 8 --output build/channels.npz --overwrite
+	$(BIN)/python -c "import numpy as np; scene = dict(np.load('build/channels.npz')); rf = scene['channels'][:, :980]; \
+	scale = 63 / abs(rf).max(); clean = scene.pop('clean').mean(0) * scale; \
+	scene.update(channels=(rf * scale).round().astype('i1'), clean_compound=np.stack([clean.real, clean.imag], -1).round().astype('i2')); \
+	np.savez_compressed('runtime/bundled/channels.npz', **scene)"
 
 include release.mk

@@ -6,6 +6,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 SAMPLE = FOLDER / "sample.npz"
 IQ_SAMPLE = FOLDER / "iq.npz"
+CHANNEL_SAMPLE = FOLDER / "channels.npz"
 SCANS = {"mux": SAMPLE, "a2a": IQ_SAMPLE}
 NAMES = tuple(SCANS)
 

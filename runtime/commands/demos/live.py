@@ -12,11 +12,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from usct_edge.runtime.bundled import IQ_SAMPLE, SAMPLE
+from usct_edge.runtime.bundled import CHANNEL_SAMPLE, SAMPLE
+from usct_edge.runtime.channels.files import open_channels
 from usct_edge.runtime.commands.assembly import Run
 from usct_edge.runtime.core.errors import install_command
 from usct_edge.runtime.engines.frame import Frame
-from usct_edge.runtime.models.a2a.frames import open_iq
 from usct_edge.runtime.models.loading import load
 from usct_edge.runtime.models.registry import model_of
 from usct_edge.runtime.probes.roster import Roster
@@ -29,7 +29,9 @@ from usct_edge.runtime.stream.shutdown import Shutdown
 
 RATE_HZ = 8
 STAGE_S = 5
-ADDED_NOISE = 1.0  # the noise's RMS, relative to the scan's
+# A fit gains little unless some noise lies outside the echoes' band, so the added noise lies just above that band.
+ADDED_NOISE = 1.5  # the noise's RMS, relative to the scan's
+NOISE_BAND_HZ = 7e6, 9e6
 
 
 def show(output: Path, device: str, overwrite: bool) -> None:
@@ -40,7 +42,7 @@ def show(output: Path, device: str, overwrite: bool) -> None:
         urls = {}
         for name, frames, probe in (
             ("mux", _frames_with_failing_elements(), "demo pair"),
-            ("a2a", _frames_with_noise(), "demo P4-2"),
+            ("a2a", _frames_with_noise(), "demo linear"),
         ):
             roster = Roster(model_of(opened.enter_context(load(name, device))), store, probe)
             access = Access.open(LOOPBACK, 0)
@@ -51,7 +53,7 @@ def show(output: Path, device: str, overwrite: bool) -> None:
             pipeline.feed(map(run.labels.label, replayed))
             urls[name] = access.url
         click.echo(f"Maps: {urls['mux']}  Every {STAGE_S} s more elements fail, and then all are restored.")
-        click.echo(f"Denoiser: {urls['a2a']}  It has white noise added. Press Ctrl-C to stop.")
+        click.echo(f"Denoiser: {urls['a2a']}  Its channels have out-of-band noise added. Press Ctrl-C to stop.")
         if find_spec("torch") is None:
             click.echo(f"To see the denoiser improve, it needs a trainer. Run: {install_command('train')}")
         else:
@@ -70,10 +72,15 @@ def _frames_with_failing_elements() -> Iterator[Frame]:
 
 
 def _frames_with_noise() -> Iterator[Frame]:
-    with open_iq(IQ_SAMPLE) as frames:
+    with open_channels(CHANNEL_SAMPLE) as frames:
         frame = frames[0]
-        grid = frames.grid
-        rng = np.random.default_rng(0)
+    rms = ADDED_NOISE * float(frame.std())
+    transmits, samples, elements = frame.shape
+    frequencies_hz = np.fft.rfftfreq(samples, 1 / frame.beamforming.sequence.sampling_hz)
+    low, high = np.searchsorted(frequencies_hz, NOISE_BAND_HZ)
+    spectra = np.zeros((transmits, len(frequencies_hz), elements), np.complex64)
+    rng = np.random.default_rng(0)
     for n in count():
-        noise = rng.standard_normal((*frame.shape, 2), np.float32).view(np.complex64)[..., 0]
-        yield Frame(IQ_SAMPLE.name, n, frame + noise * (ADDED_NOISE * frame.std() / 2**0.5), grid)
+        spectra[:, low:high] = rng.standard_normal((transmits, high - low, 2 * elements), np.float32).view(np.complex64)
+        noise = np.fft.irfft(spectra, samples, axis=1)
+        yield Frame(CHANNEL_SAMPLE.name, n, frame + noise * (rms / noise.std()), frames.grid)

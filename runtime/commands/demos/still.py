@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from usct_edge.runtime.bundled import IQ_SAMPLE, SAMPLE
+from usct_edge.runtime.bundled import CHANNEL_SAMPLE, SAMPLE
+from usct_edge.runtime.channels.files import open_channels
 from usct_edge.runtime.commands.assembly import Run
 from usct_edge.runtime.core.errors import CheckError
 from usct_edge.runtime.core.files import atomic_path, refuse_existing
@@ -13,7 +14,7 @@ from usct_edge.runtime.engines.engine import Engine
 from usct_edge.runtime.engines.frame import Frame
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.a2a import figures as iq_figures
-from usct_edge.runtime.models.a2a.frames import open_iq
+from usct_edge.runtime.models.a2a.result import Result
 from usct_edge.runtime.models.loading import load, open_backend
 from usct_edge.runtime.models.mux import figures as map_figures
 from usct_edge.runtime.models.mux.engine import MuxEngine
@@ -26,6 +27,8 @@ from usct_edge.runtime.stream.ownership import owned_folder
 from usct_edge.runtime.stream.shutdown import Shutdown
 from usct_edge.runtime.writers.formats import chosen_formats
 from usct_edge.runtime.writers.log import LOG
+
+DYNAMIC_RANGE_DB = 50  # of the picture of the denoising
 
 
 def show(output: Path, device: str, overwrite: bool) -> None:
@@ -75,19 +78,28 @@ def _show_maps(output: Path, picture: Path, device: str) -> None:
 
 
 def _show_denoising(output: Path, picture: Path, device: str) -> str:
-    """Denoise the bundled IQ scan and draw the comparison. Return the back end's name."""
-    with np.load(IQ_SAMPLE) as sample:
+    """Beamform and denoise the bundled channel data, and draw the comparison. Return the back end's name."""
+    with np.load(CHANNEL_SAMPLE) as sample:
         truth = sample["clean_compound"] @ [1, 1j]
-    with load("a2a", device) as engine, open_iq(IQ_SAMPLE) as frames:
-        (served,) = _run_frames(engine, output, Frame(IQ_SAMPLE.name, 0, frames[0], frames.grid))
-        images = {"Plain compound": frames[0].mean(0), "Denoised": served.result.array.mean(0)}
+        cyst = sample["roi_noise"]
+        tissue = sample["roi_signal"]
+    with load("a2a", device) as engine, open_channels(CHANNEL_SAMPLE) as frames:
+        (served,) = _run_frames(engine, output, Frame(CHANNEL_SAMPLE.name, 0, frames[0], frames.grid))
+    result = served.result
+    assert isinstance(result, Result) and result.beamformed is not None
+    images = {"Plain compound": result.beamformed.mean(0), "Denoised": result.iq.mean(0)}
     errors = [20 * np.log10(np.linalg.norm(image - truth) / np.linalg.norm(truth)) for image in images.values()]
-    click.echo(f"Denoiser: error from {errors[0]:.1f} dB to {errors[1]:.1f} dB in {served.result.latency_ms:.0f} ms")
+    plain_db, denoised_db, true_db = (
+        20 * np.log10(image[cyst].std() / image[tissue].std()) for image in (*images.values(), truth)
+    )
+    click.echo(
+        f"Denoiser, on channel data: error from {errors[0]:.1f} dB to {errors[1]:.1f} dB; the large cyst's contrast "
+        f"from {plain_db:.0f} dB to {denoised_db:.0f} dB, where the noise-free image has {true_db:.0f} dB"
+    )
     images = {
         f"{name}\nerror {error:.1f} dB": image for (name, image), error in zip(images.items(), errors, strict=True)
     }
     with atomic_path(picture) as temporary:
-        iq_figures.side_by_side([{"Noise-free\n(simulated)": truth} | images], [served.frame.grid], 2.6).savefig(
-            temporary, dpi=110
-        )
+        panels = {"Noise-free\n(simulated)": truth} | images
+        iq_figures.side_by_side([panels], [frames.grid], 2.6, DYNAMIC_RANGE_DB).savefig(temporary, dpi=110)
     return engine.backend.name
