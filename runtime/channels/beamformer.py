@@ -24,21 +24,26 @@ class Beamformer:
         self.beamforming = beamforming
         delays = delays_of(beamforming)
         transmits, _, elements = beamforming.sequence.shape
-        # A vector of zeros lies at each end. An odd number of vectors spreads the channels over the cache's sets.
-        length = WIDTH * ((len(delays.starts) // delays.phases // WIDTH + 2) | 1)
+        # An odd number of vectors spreads the channels over the cache's sets.
+        length = WIDTH * ((len(delays.starts) // delays.phases + 2 * kernels.PADDING) // WIDTH | 1)
         self._baseband = np.zeros((elements, transmits, delays.phases, 2, length), np.float32)
         self._lock = threading.Lock()
         q_sign = 0.0
         if beamforming.sequence.is_iq:
             q_sign = -1.0 if beamforming.negate_q else 1.0
         self._demodulator = delays.starts, delays.taps[..., None].view(np.float32), q_sign, self._baseband
+        pixels = _in_blocks(delays.pixels)
+        settings = tuple(np.array([delays.rate, delays.first_time, delays.opening, delays.margin], np.float32))
+        bounds = np.empty((pixels.shape[1], elements, pixels.shape[2], 2), np.float32)
+        kernels.bound_echoes(pixels, delays.elements, delays.phases, settings, bounds)
         self._sum = partial(
             kernels.delay_and_sum,
             self._baseband,
-            _in_blocks(delays.pixels),
+            pixels,
             _in_blocks(delays.arrivals),
             delays.elements,
-            (delays.rate, delays.first_time, delays.opening, delays.margin),
+            bounds,
+            settings,
             beamforming.first_apertures,
             beamforming.receive_groups,
         )

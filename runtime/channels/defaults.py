@@ -36,7 +36,7 @@ def beamforming_of(
     """
     if options.sound_speed_m_s is not None:
         sequence = msgspec.structs.replace(sequence, sound_speed_m_s=float(options.sound_speed_m_s))
-    transmits = sequence.shape[0]
+    transmits, _, elements = sequence.shape
     grid = options.grid or stated_grid or default_grid(sequence)
     f_number = _default_f_number(sequence, grid) if options.f_number is None else float(options.f_number)
     if not 0 <= f_number <= limits.MAX_F_NUMBER:
@@ -46,7 +46,8 @@ def beamforming_of(
     if apertures not in choices:
         raise ValueError(f"{transmits} transmits cannot form {apertures} sub-apertures; choose from {choices}")
     pixels = len(grid.rows_m) * len(grid.columns)
-    if pixels > (most := min(limits.MAX_DELAYS // transmits, limits.MAX_IMAGE_SAMPLES // apertures)):
+    most = min(limits.MAX_DELAYS // transmits, limits.MAX_WEIGHTS // elements, limits.MAX_IMAGE_SAMPLES // apertures)
+    if pixels > most:
         raise ValueError(f"its grid has {pixels:,} pixels, where the limit is {most:,}; pass a smaller --grid")
     _require_echoes_from(grid, sequence)
     return Beamforming(sequence, grid, f_number, apertures, negate_q and sequence.is_iq)

@@ -17,13 +17,16 @@ from usct_edge.runtime.channels.lanes import WIDTH, filled, largest, load, small
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
-TILE_COLUMNS = 8  # These columns read almost the same samples, which stay in the first-level cache meanwhile.
+# The baseband's samples per period, the time of its first sample, and the receive aperture's opening and margin.
+Settings = tuple[np.float32, np.float32, np.float32, np.float32]
+PADDING = 2 * WIDTH  # zeros at each end of the baseband, where a vector whose times were not recorded reads
+TILE_COLUMNS = 16  # These columns read almost the same samples, which stay in the first-level cache meanwhile.
 TAPS_AT_ONCE = 4
 MIN_SPAN = 3  # This many samples surround the times of rows that drift by less than one sample.
 U = np.uint64  # Numba tests every signed index for being negative, which prevents vectorisation.
 
 kernel = numba.njit(fastmath={"contract", "nnan", "nsz"}, error_model="numpy", cache=True, nogil=True)
-inlined = numba.njit(inline="always")
+inlined = numba.njit(fastmath={"contract", "nnan", "nsz"}, error_model="numpy", forceinline=True)
 
 
 @kernel
@@ -45,7 +48,7 @@ def demodulate(
 
     `samples` is (transmit, sample, element), with I and Q interleaved along the last axis if `q_sign` is not 0.
     Output j is the sum over `taps[j]`, (tap, 2) complex, times the samples from `starts[j]`. It is written to
-    `baseband`, (element, transmit, j % phases, I or Q, WIDTH + j // phases), whose ends stay zero.
+    `baseband`, (element, transmit, j % phases, I or Q, PADDING + j // phases), whose ends stay zero.
     """
     elements, transmits, phases = baseband.shape[:3]
     columns = U(samples.shape[2])
@@ -66,7 +69,7 @@ def demodulate(
                     x0, x1, x2, x3 = x[0, column], x[1, column], x[2, column], x[3, column]
                     real[column] = real[column] + r0 * x0 + r1 * x1 + r2 * x2 + r3 * x3
                     imaginary[column] = imaginary[column] + i0 * x0 + i1 * x1 + i2 * x2 + i3 * x3
-        first = U((block + 1) * WIDTH)
+        first = U(PADDING + block * WIDTH)
         sign = np.float32(q_sign)
         for element in range(U(elements)):
             for phase in range(phases):
@@ -83,12 +86,33 @@ def demodulate(
 
 
 @kernel
+def bound_echoes(pixels: Floats, elements: Floats, phases: int, settings: Settings, bounds: Floats) -> None:
+    """Write `bounds`, (block of rows, element, column, 2): the least place of a vector's echoes, and their spread.
+
+    The spread is -1 where the element hears none of the vector's pixels. `delay_and_sum` describes the other arguments.
+    """
+    rate, _, opening, margin = settings
+    half_steps = _half_steps(phases)
+    blocks, _, columns, _ = bounds.shape
+    for block in range(blocks):
+        for element in range(len(elements)):
+            for column in range(columns):
+                echo_time, weight = _echo(
+                    pixels, (block * columns + column) * WIDTH, elements, element, opening, margin
+                )
+                place = echo_time * rate + half_steps
+                bounds[block, element, column, 0] = smallest(place)
+                bounds[block, element, column, 1] = largest(place) - smallest(place) if largest(weight) else -1
+
+
+@kernel
 def delay_and_sum(
     baseband: Floats,
     pixels: Floats,
     arrivals: Floats,
     elements: Floats,
-    settings: tuple[float, float, float, float],
+    bounds: Floats,
+    settings: Settings,
     first_apertures: Integers,
     receive_groups: int,
     image: NDArray[np.complex64],
@@ -98,24 +122,21 @@ def delay_and_sum(
     """Write the (N, H, W) `image`. The caller's threads each do one `part` of the work.
 
     `pixels` is (x, z or carrier time; block of rows; column; WIDTH). `arrivals` is (transmit, block, column, WIDTH).
-    `elements` is (element, 4): the position and the normal. `settings` holds the baseband's samples per period, the
-    time of its first sample, and the receive aperture's opening and margin.
+    `elements` is (element, 4): the position and the normal.
     """
-    rate, first_time = np.float32(settings[0]), np.float32(settings[1])
-    opening, margin = np.float32(settings[2]), np.float32(settings[3])
+    rate, first_time, opening, margin = settings
     _, transmits, phases, _, length = baseband.shape
     apertures, rows, columns = image.shape
     plane = pixels[0].size
-    # A vector of samples from `j - WIDTH * phases` onwards starts at `offsets[j]` within a channel's baseband.
-    outputs = np.arange((length - WIDTH) * phases)
-    offsets = outputs % phases * 2 * length + outputs // phases
-    # The way there and the way back each explain half of the step from row to row. What is left is the drift.
-    half_steps = load(((WIDTH - np.arange(WIDTH)) * phases / 2).astype(np.float32), 0)
-    places = np.empty((TILE_COLUMNS, transmits, WIDTH), np.float32)  # the transmit's share of each lane's j
+    # The vector whose place is j starts at `offsets[j]` within a channel's baseband.
+    every_place = np.arange((length - WIDTH) * phases)
+    offsets = every_place % phases * 2 * length + every_place // phases
+    half_steps = _half_steps(phases)
+    places = _vectors(TILE_COLUMNS * transmits)  # each transmit's share of the places
+    sums = _vectors(TILE_COLUMNS * transmits * 2)
+    tile = _vectors(apertures * TILE_COLUMNS * 2)
     lowest = np.empty((TILE_COLUMNS, transmits), np.float32)
     spreads = np.empty(TILE_COLUMNS, np.float32)
-    sums = np.empty((TILE_COLUMNS, transmits, 2, WIDTH), np.float32)
-    tile = np.empty((apertures, TILE_COLUMNS, 2, WIDTH), np.float32)
     tiles_across = (columns + TILE_COLUMNS - 1) // TILE_COLUMNS
     for task in range(part, pixels.shape[1] * tiles_across, parts):
         block, left = task // tiles_across, task % tiles_across * TILE_COLUMNS
@@ -132,34 +153,22 @@ def delay_and_sum(
         for group in range(receive_groups):
             sums[:] = 0
             for element in range(group, len(elements), receive_groups):
-                x, z, normal_x, normal_z = (
-                    elements[element, 0],
-                    elements[element, 1],
-                    elements[element, 2],
-                    elements[element, 3],
-                )
                 for column in range(width):
-                    across = load(pixels, corner + column * WIDTH) - x
-                    down = load(pixels, plane + corner + column * WIDTH) - z
-                    weight = receive_weight(across, down, normal_x, normal_z, opening, margin)
-                    if largest(weight) == 0:
+                    lowest_echo = bounds[U(block), U(element), U(left + column), 0]
+                    spread = bounds[U(block), U(element), U(left + column), 1]
+                    if spread < 0:
                         continue
-                    echo_time = distance(across, down)
+                    echo_time, weight = _echo(pixels, corner + column * WIDTH, elements, element, opening, margin)
                     cosine, sine = phasor(echo_time)
                     cosine, sine = cosine * weight, sine * weight
                     echo_place = echo_time * rate + half_steps
-                    lowest_echo = smallest(echo_place)
-                    span = min(int(largest(echo_place) - lowest_echo + spreads[column]) + MIN_SPAN, len(offsets))
+                    span = min(int(spread + spreads[U(column)]) + MIN_SPAN, len(offsets))
                     last_start = np.float32(len(offsets) - span)
                     for transmit in range(transmits):
                         first = int(min(max(lowest[U(column), U(transmit)] + lowest_echo, np.float32(0)), last_start))
-                        beyond = load(places, (column * transmits + transmit) * WIDTH) + echo_place - first
+                        place = load(places, (column * transmits + transmit) * WIDTH) + echo_place
                         channel = (element * transmits + transmit) * phases * 2 * length
-                        i = q = filled(0)
-                        for n in range(MIN_SPAN):  # LLVM unrolls this loop, as its length is a constant.
-                            i, q = _add_sample(baseband, channel + offsets[U(first + n)], length, beyond - n, i, q)
-                        for n in range(MIN_SPAN, span):
-                            i, q = _add_sample(baseband, channel + offsets[U(first + n)], length, beyond - n, i, q)
+                        i, q = _interpolated(baseband, channel, length, offsets, first, span, place)
                         _add_rotated(sums, (column * transmits + transmit) * 2 * WIDTH, i, q, cosine, sine)
             for column in range(width):
                 carrier = load(pixels, 2 * plane + corner + column * WIDTH)
@@ -171,15 +180,62 @@ def delay_and_sum(
         for aperture in range(apertures):
             for lane in range(min(WIDTH, rows - block * WIDTH)):
                 for column in range(width):
-                    value = complex(tile[aperture, column, 0, lane], tile[aperture, column, 1, lane])
-                    image[aperture, block * WIDTH + lane, left + column] = value
+                    at = U((aperture * TILE_COLUMNS + column) * 2 * WIDTH + lane)
+                    image[aperture, block * WIDTH + lane, left + column] = complex(tile[at], tile[at + U(WIDTH)])
 
 
 @inlined
-def _add_sample(baseband: Floats, start: int, length: int, beyond: Any, i: Any, q: Any) -> tuple[Any, Any]:
-    """Return I and Q plus one sample's share in a linear interpolation at times that lie `beyond` that sample."""
-    share = np.maximum(1 - abs(beyond), 0)
-    return i + share * load(baseband, start), q + share * load(baseband, start + length)
+def _half_steps(phases: int) -> Any:
+    """Return what the way there and the way back each add to a time in samples, to make it a place.
+
+    A lane's place is the index of the first lane's sample, in the padded baseband, at which that lane reads its own.
+    """
+    return load(((PADDING - np.arange(WIDTH)) * phases / 2).astype(np.float32), 0)
+
+
+@inlined
+def _vectors(count: int) -> Floats:
+    """Return flat memory for `count` vectors, each of which lies in one cache line."""
+    memory = np.empty((count + 1) * WIDTH, np.float32)
+    skipped = -np.int64(memory.ctypes.data) // 4 % WIDTH
+    return memory[skipped : skipped + count * WIDTH]
+
+
+@inlined
+def _echo(pixels: Floats, start: int, elements: Floats, element: int, opening: Any, margin: Any) -> tuple[Any, Any]:
+    """Return the time from a vector of pixels to an element, and that element's weight."""
+    n = U(element)
+    across = load(pixels, start) - elements[n, 0]
+    down = load(pixels, start + pixels.size // 3) - elements[n, 1]
+    return distance(across, down), receive_weight(across, down, elements[n, 2], elements[n, 3], opening, margin)
+
+
+@inlined
+def _interpolated(
+    baseband: Floats, channel: int, length: int, offsets: Integers, first: int, span: int, place: Any
+) -> tuple[Any, Any]:
+    """Return a channel's I and Q at each lane's `place`, which lies among the `span` samples from `first`."""
+    if span == MIN_SPAN:  # This usual case takes a third of the arithmetic for its shares.
+        beyond = place - (first + 1)
+        after = np.maximum(beyond, 0)
+        before = after - beyond
+        middle = 1 - after - before
+        a, b, c = channel + offsets[U(first)], channel + offsets[U(first + 1)], channel + offsets[U(first + 2)]
+        i = before * load(baseband, a) + middle * load(baseband, b) + after * load(baseband, c)
+        q = (
+            before * load(baseband, a + length)
+            + middle * load(baseband, b + length)
+            + after * load(baseband, c + length)
+        )
+    else:
+        i = q = filled(0)
+        beyond = place - first
+        for n in range(first, first + span):
+            share = np.maximum(1 - abs(beyond), 0)
+            i = i + share * load(baseband, channel + offsets[U(n)])
+            q = q + share * load(baseband, channel + offsets[U(n)] + length)
+            beyond = beyond - 1
+    return i, q
 
 
 @inlined
