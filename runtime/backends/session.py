@@ -32,7 +32,6 @@ def open_session(model: bytes, cuda: bool = False) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Cores are free between frames.
     # Under load, a thread that spins for longer takes the core from the thread that it is waiting for.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
-    options.add_session_config_entry("session.dynamic_block_base", "4")  # A delayed thread gets less of the work.
     options.add_session_config_entry("session.x64quantprecision", "1")  # The faster INT8 kernel saturates without VNNI.
     # Sessions share one arena, so that a session with new weights starts on warm pages and adds no peak memory.
     _share_memory()
