@@ -55,21 +55,21 @@ def _lowband(path: Path) -> Iterator[Mapping[str, Array]]:
         yield {"": lowband.LowBandArray(stored["coefficients"], stored["basis"], samples)}
 
 
-def _hdf5(path: Path) -> AbstractContextManager[Mapping[str, Array]]:
+def _hdf5(path: Path, with_sequence: bool = False) -> AbstractContextManager[Mapping[str, Array]]:
     from usct_edge.runtime.readers.hdf5 import open_datasets  # Importing h5py is slow.
 
-    return open_datasets(path)
+    return open_datasets(path, with_sequence)
 
 
 @contextmanager
-def _mat(path: Path) -> Iterator[Mapping[str, Array]]:
+def _mat(path: Path, with_sequence: bool = False) -> Iterator[Mapping[str, Array]]:
     with closing(DiskFile(path)) as file:
         if matlab5.is_version_5(file):
-            yield matlab5.arrays_in(file)
+            yield matlab5.arrays_in(file, with_sequence)
             return
         if HDF5_SIGNATURE not in file.read(0, min(file.size, 1024)):
             raise ValueError("it is not a MATLAB file of version 5 to 7.3")
-    with _hdf5(path) as arrays:
+    with _hdf5(path, with_sequence) as arrays:
         yield arrays
 
 
@@ -85,12 +85,17 @@ OPENERS: dict[str, Callable[[Path], AbstractContextManager[Mapping[str, Array]]]
 
 
 def open_arrays(path: Path, with_sequence: bool = False) -> AbstractContextManager[Mapping[str, Array]]:
-    """Return a context manager that gives a file's arrays by name. A file's one unnamed array has the name ""."""
+    """Return a context manager that gives a file's arrays by name. A file's one unnamed array has the name "".
+
+    A Verasonics workspace's channel data and pulse sequence are listed only `with_sequence`.
+    """
     size = path.stat().st_size
     if path.suffix.lower() not in OPENERS:
         raise UsctError(f"{path} is of a type that cannot be read. Save it as one of {', '.join(OPENERS)}.")
     if size == 0:
         raise ValueError("it is empty")
+    if with_sequence and path.suffix.lower() == ".mat":
+        return _mat(path, with_sequence)
     return OPENERS[path.suffix.lower()](path)
 
 

@@ -64,6 +64,42 @@ class DiskFile(ByteSource):
         self.stream.close()
 
 
+class InMemory(ByteSource):
+    """Bytes that were already read."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    def verify(self) -> None:
+        """Do nothing, because these bytes cannot change."""
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        if offset + len(buffer) > len(self.content):
+            raise ValueError(CUT_SHORT)
+        buffer[:] = self.content[offset : offset + len(buffer)]
+
+
+class ReadAhead:
+    """A buffer for many small reads at ascending offsets, all before the offset `end` of `source`."""
+
+    def __init__(self, source: ByteSource, end: int) -> None:
+        self.source = source
+        self.end = end
+        self._start = 0
+        self._content = b""
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Return exactly `count` bytes from `offset`."""
+        if offset + count > self._start + len(self._content):
+            if offset + count > self.end:
+                raise ValueError(CUT_SHORT)
+            kept = self._content[offset - self._start :]
+            first = offset + len(kept)
+            self._content = kept + self.source.read(first, min(max(count, PIECE_BYTES), self.end - first))
+            self._start = offset
+        return self._content[offset - self._start : offset - self._start + count]
+
+
 class _Sequential(ByteSource):
     """Bytes that can only be decoded in order, and whose checksum is tested when their end is reached."""
 

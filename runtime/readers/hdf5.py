@@ -67,7 +67,7 @@ class Dataset(Verifiable):
 
 
 @contextmanager
-def open_datasets(path: Path) -> Iterator[Mapping[str, Array]]:
+def open_datasets(path: Path, with_sequence: bool = False) -> Iterator[Mapping[str, Array]]:
     """Open a file's datasets by name. A dataset with several names is one object, and its own name comes first."""
     with ExitStack() as opened:
         file = opened.enter_context(open_unlocked(path, rdcc_nbytes=CHUNK_CACHE_BYTES, rdcc_nslots=100_003, rdcc_w0=1))
@@ -81,7 +81,7 @@ def open_datasets(path: Path) -> Iterator[Mapping[str, Array]]:
             return Dataset(dataset, disk_file(dataset.file.filename))
 
         if any("MATLAB_class" in item.attrs for item in file.values() if item):
-            yield matlab.in_hdf5(file, checked)
+            yield matlab.in_hdf5(file, checked, with_sequence)
             return
         found = sorted(_walk(file, "", (file,), False), key=lambda entry: entry[0])
         yield {name: item if isinstance(item, BrokenLink) else checked(item) for _, name, item in found}

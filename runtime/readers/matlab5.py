@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from usct_edge.runtime.readers.array_like import Array, Verifiable
-from usct_edge.runtime.readers.byte_sources import CUT_SHORT, ByteSource, DiskFile, Inflated
-from usct_edge.runtime.readers.matlab import MAX_DEPTH, SKIPPED
+from usct_edge.runtime.readers.array_like import Array, Verifiable, flat_values
+from usct_edge.runtime.readers.byte_sources import CUT_SHORT, ByteSource, DiskFile, Inflated, InMemory, ReadAhead
+from usct_edge.runtime.readers.matlab import MAX_DEPTH, MAX_FIELD_VALUES, SEQUENCE, Structs, skipped_names
 from usct_edge.runtime.readers.npy import Header
 from usct_edge.runtime.readers.stored_array import StoredArray
 
@@ -28,6 +28,7 @@ STORED_TYPES = NUMBER_TYPES | {16: "u1", 17: "u2", 18: "u4"}  # The last three a
 CELL, STRUCT, TEXT = 1, 2, 4  # array classes
 NUMBER_CLASSES = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), 6))
 COMPLEX_FLAG = 0x800
+MAX_STRUCTS_BYTES = 1 << 28  # the limit on the distinct small fields of one array of structs
 
 
 class Element(NamedTuple):
@@ -112,12 +113,51 @@ class Matrix(Verifiable):
         return values
 
 
+class StoredStructs(Structs):
+    """The structs whose fields lie one after another, from the end of the element `names` to the offset `end`."""
+
+    def __init__(self, name: str, count: int, fields: list[str], names: Element, end: int) -> None:
+        super().__init__(name, count)
+        self._name = name
+        self._places = {field: place for place, field in enumerate(fields)}
+        self._stride = len(fields)
+        self._names = names
+        self._end = end
+        self._decoded: dict[bytes, NDArray[np.float64] | None] = {b"": None}
+
+    @cached_property
+    def _contents(self) -> list[bytes]:
+        """The element of each small field of each struct, read in one pass. Most repeat, and are kept only once."""
+        source, offset = ReadAhead(self._names.source, self._end), self._names.end
+        tag = struct.Struct(f"{self._names.byte_order}4xI")
+        distinct: dict[bytes, bytes] = {}
+        contents, kept_bytes = [], 0
+        for _ in range(self.shape[0] * self._stride):
+            size = tag.size + tag.unpack(source.read(offset, tag.size))[0]
+            content = source.read(offset, size) if size <= 8 * MAX_FIELD_VALUES else b""
+            if content not in distinct and (kept_bytes := kept_bytes + len(content)) > MAX_STRUCTS_BYTES:
+                raise ValueError(f"{self._name} holds over {MAX_STRUCTS_BYTES:,} bytes of settings")
+            contents.append(distinct.setdefault(content, content))
+            offset += size + -size % 8
+        self._names.source.verify()
+        return contents
+
+    def field(self, index: int, name: str) -> NDArray[np.float64] | None:
+        if name not in self._places:
+            return None
+        if (content := self._contents[index * self._stride + self._places[name]]) not in self._decoded:
+            element = Element.at(InMemory(content), self._names.byte_order, 0)
+            array = dict(_walk(element, name, MAX_DEPTH, set())).get(name)
+            self._decoded[content] = None if array is None else flat_values(array, name)
+        return self._decoded[content]
+
+
 def is_version_5(file: DiskFile) -> bool:
     """Return whether a file starts with the header of this format."""
     return file.size >= HEADER_BYTES and file.read(HEADER_BYTES - 4, 4) in BYTE_ORDERS
 
 
-def arrays_in(file: DiskFile) -> dict[str, Array]:
+def arrays_in(file: DiskFile, with_sequence: bool = False) -> dict[str, Array]:
     """Return a file's numeric and text arrays by name. Objects, sparse matrices and function handles are left out."""
     byte_order = BYTE_ORDERS[file.read(HEADER_BYTES - 4, 4)]
     arrays: dict[str, Array] = {}
@@ -130,11 +170,11 @@ def arrays_in(file: DiskFile) -> dict[str, Array]:
         if variable.kind == COMPRESSED:
             source = Inflated(file, "a compressed variable", variable.start, variable.end)
             variable = Element.at(source, byte_order, 0)
-        arrays.update(_walk(variable, None, 0))
+        arrays.update(_walk(variable, None, 0, skipped_names(with_sequence)))
     return arrays
 
 
-def _walk(matrix: Element, name: str | None, depth: int) -> Iterator[tuple[str, Array]]:
+def _walk(matrix: Element, name: str | None, depth: int, skipped: set[str]) -> Iterator[tuple[str, Array]]:
     """Yield the named arrays in a matrix element. `name` is None for a variable, whose element holds its name."""
     if matrix.kind != MATRIX:
         raise ValueError("the header of a variable is damaged")
@@ -146,21 +186,24 @@ def _walk(matrix: Element, name: str | None, depth: int) -> Iterator[tuple[str, 
     shape = tuple((element := element.following()).integers())
     element = element.following()
     name = name or element.content().decode("latin-1")
-    if not name or name in SKIPPED or not (count := math.prod(shape)):  # The unnamed variable is the objects' data.
+    if not name or name in skipped or not (count := math.prod(shape)):  # The unnamed variable is the objects' data.
         return
     if kind == CELL:
         for n in range(1, count + 1):
-            yield from _walk(element := element.following(), f"{name}{{{n}}}", depth + 1)
+            yield from _walk(element := element.following(), f"{name}{{{n}}}", depth + 1, skipped)
     elif kind == STRUCT:
         width = (element := element.following()).integers()[0]
         packed = (element := element.following()).content()
         fields = [packed[n : n + width].split(b"\0")[0].decode("latin-1") for n in range(0, len(packed), width or 1)]
+        if name.rpartition(".")[2] in SEQUENCE:
+            yield name, StoredStructs(name, count, fields, element, matrix.start + matrix.size)
+            return
         for n in range(1, count + 1 if fields else 0):
             owner = f"{name}({n})" if count > 1 else name
             for field in fields:
                 element = element.following()
-                if field not in SKIPPED:
-                    yield from _walk(element, f"{owner}.{field}", depth + 1)
+                if field not in skipped:
+                    yield from _walk(element, f"{owner}.{field}", depth + 1, skipped)
     elif kind == TEXT:
         text = element.following()
         yield name, Matrix(name, text, (text.size // text.dtype.itemsize,), np.dtype(np.uint32))
