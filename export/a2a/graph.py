@@ -61,7 +61,7 @@ def _baseband(samples: Tensor, beamforming: Beamforming, delays: Delays) -> Tens
     windows = (starts[:, :1] + np.arange(taps.shape[2])).clip(max=count - 1)
     by_part: NDArray[np.complex64] = taps[..., None]
     if beamforming.sequence.is_iq:
-        by_part = by_part * np.complex64([1, -1j if beamforming.negate_q else 1j])
+        by_part = by_part * np.array([1, -1j if beamforming.negate_q else 1j], np.complex64)
     matrices = np.stack([by_part.real, by_part.imag], 1).reshape(len(starts), 2 * WIDTH, -1)
     blocks = samples.transpose(0, 1, 3, 2).take(windows, 1).reshape(transmits, len(starts), -1, elements)
     baseband = (matrices[None] @ blocks).reshape(transmits, len(starts), 2, WIDTH, elements)

@@ -53,7 +53,7 @@ class Beamformer:
         sequence = self.beamforming.sequence
         transmits, count, elements = sequence.shape
         columns = 2 * elements if sequence.is_iq else elements
-        flat = np.require(samples, np.float32, "CAE").reshape(transmits, count, columns)
+        flat = np.require(samples, np.float32, ["C", "A", "E"]).reshape(transmits, count, columns)
         flat.flags.writeable = False  # Numba would compile once for read-only input, and once more for the other kind.
         shape = self.beamforming.image_shape
         image = frame_buffer(8 * int(np.prod(shape))).view(np.complex64).reshape(shape)

@@ -77,7 +77,8 @@ class Facts(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
     def missing(self, is_iq: bool) -> list[str]:
         """Return the keys that a sequence needs and these facts lack."""
-        needed = {name: (name,) for name in ("sampling_hz", "centre_hz", "sound_speed_m_s", "start_time_s")}
+        always = "sampling_hz", "centre_hz", "sound_speed_m_s", "start_time_s"
+        needed: dict[str, tuple[str, ...]] = {name: (name,) for name in always}
         needed |= {"pitch_m": ("pitch_m", "element_x_m"), "angles_rad or tx_delays_s": TRANSMITS}
         if is_iq:
             needed["demodulation_hz"] = ("demodulation_hz",)

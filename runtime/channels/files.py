@@ -116,7 +116,7 @@ def channels_in(
 def _plain_names(arrays: Arrays, key: str | None, options: ChannelOptions) -> list[str]:
     """Return the arrays that are named as channel data. A described sequence lets the user name any other."""
     is_described = bool(options.like or options.facts.stated()) or "sampling_hz" in arrays
-    if is_described and key in arrays:
+    if is_described and key is not None and key in arrays:
         return [key]
     if is_described and len(arrays) == 1:
         return list(arrays)

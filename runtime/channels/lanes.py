@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+intrinsic: Any = extending.intrinsic  # Its annotations describe the function that types a call, and not the call.
 WIDTH = 16
 VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 FAST = ("fast",)

@@ -107,7 +107,7 @@ def _require_intact(samples: NDArray[np.float32], echoes: NDArray[np.float32]) -
         problem = f"The frame has NaN or infinite samples, the first at (transmit, sample, element) {first}."
         raise FrameError(Code.NOT_FINITE, problem, "Acquire it again, or set what holds no signal to 0.")
     is_empty = ~echoes[:, :, :: max(1, echoes.shape[2] // 16)].any((2, 3))
-    for transmit in np.flatnonzero(is_empty.any(1)):
+    for transmit in np.flatnonzero(np.any(is_empty, 1)):
         rows = echoes[transmit]
         edges = np.flatnonzero(np.diff(~rows.any((1, 2)), prepend=False, append=False)).reshape(-1, 2)
         for start, end in edges.tolist():
@@ -127,12 +127,20 @@ def _failed_channels(power: NDArray[np.float32], unused: tuple[int, ...]) -> tup
     heard = np.flatnonzero(traces)
     mean_power = power.sum(0)[:, heard] / traces[heard]
     db = 10 * np.log10(mean_power + 1e-9 * mean_power.max() + 1e-30)
-    windows = sliding_window_view(np.pad(db, ((0, 0), (NEIGHBOURS, NEIGHBOURS)), "reflect"), 2 * NEIGHBOURS + 1, 1)
-    over_neighbours = db - np.sort(windows, 2)[..., NEIGHBOURS]
+    over_neighbours = _over_neighbours(db)
     over_array = db - np.median(db, 1, keepdims=True)
     is_noisy = (over_neighbours > NOISY_DB).sum(0) >= FAILED_BANDS
-    is_dead = ((over_neighbours < DEAD_DB) | (over_array < DEAD_GROUP_DB)).sum(0) >= FAILED_BANDS
-    # An echo may miss a good channel, but then another reaches it as strongly as the rest.
-    is_dead &= over_array[db.mean(1).argmax()] < DEAD_DB / 2
+    # A wire's echo may reach one channel alone within a band, but only noise also raises its quietest band.
+    is_noisy &= _over_neighbours(db[mean_power.any(1)].min(0, keepdims=True))[0] > NOISY_DB / 2
+    weak_bands = ((over_neighbours < DEAD_DB) | (over_array < DEAD_GROUP_DB)).sum(0)
+    # An echo may miss a good channel or reach it a band later, so a channel must also lack the strongest ones.
+    is_faint = db.max(0) - np.median(db.max(0)) < DEAD_DB / 2
+    is_dead = (weak_bands + is_faint > FAILED_BANDS) & (over_array[db.mean(1).argmax()] < DEAD_DB / 2)
     dead = {*np.flatnonzero(traces == 0).tolist(), *heard[is_dead & ~is_noisy].tolist()}
     return sorted(dead - set(unused)), sorted({*heard[is_noisy].tolist()} - set(unused))
+
+
+def _over_neighbours(db: NDArray[Any]) -> NDArray[Any]:
+    """Return how far each (band, element) level lies above the median of the nearest elements."""
+    windows = sliding_window_view(np.pad(db, ((0, 0), (NEIGHBOURS, NEIGHBOURS)), "reflect"), 2 * NEIGHBOURS + 1, 1)
+    return db - np.sort(windows, 2)[..., NEIGHBOURS]

@@ -30,7 +30,9 @@ def has_wrong_sign(frames: Iterable[Channels]) -> bool:
             continue
         beamformer = beamformer_for(beamforming_of(frame.beamforming.sequence, NO_OPTIONS))
         samples = samples / abs(samples).max()
-        as_stated, negated = _sharpness(np.stack([beamformer(samples * np.float32([1, q])).mean(0) for q in (1, -1)]))
+        as_stated, negated = _sharpness(
+            np.stack([beamformer(samples * np.array([1, q], np.float32)).mean(0) for q in (1, -1)])
+        )
         if max(as_stated, negated) > CLEAR_RATIO * min(as_stated, negated):
             return bool(negated > as_stated)
     return False

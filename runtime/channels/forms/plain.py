@@ -110,4 +110,4 @@ def _grid(settings: Arrays) -> Grid | None:
 def _axis(settings: Arrays, name: str, along: int) -> NDArray[np.float64]:
     """Return a grid's axis, from a vector or from a mesh that varies `along` one axis."""
     values, shape = flat_values(settings[name], name), settings[name].shape
-    return values.reshape(shape).take(0, 1 - along) if len(shape) == 2 and min(shape) > 1 else values
+    return np.moveaxis(values.reshape(shape), along, 0)[:, 0] if len(shape) == 2 and min(shape) > 1 else values

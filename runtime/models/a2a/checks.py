@@ -53,7 +53,11 @@ class Health:
 
     def as_json(self) -> dict[str, Any]:
         """Return the `health` entry of the frame's log line."""
-        entries = {"verdict": self.verdict, "action": self.action, "dead_apertures": self.dead_apertures}
+        entries: dict[str, Any] = {
+            "verdict": self.verdict,
+            "action": self.action,
+            "dead_apertures": self.dead_apertures,
+        }
         entries |= {"cancelled_by_motion": round(self.cancelled_share, 2)}
         return entries | self.channels.as_json() if self.channels else entries
 

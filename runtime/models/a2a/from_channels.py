@@ -38,7 +38,8 @@ class ChannelsManifest(A2AManifest, tag="a2a-channels", kw_only=True):
             raise UsctError(
                 f"This model was fitted to {denoiser.apertures} sub-apertures. Pass that as --sub-apertures."
             )
-        return cls(**msgspec.structs.asdict(denoiser) | {"self_test": {}, "stage_cut": None}, beamforming=beamforming)
+        untested = msgspec.structs.replace(denoiser, self_test={}, stage_cut=None)
+        return cls(**msgspec.structs.asdict(untested), beamforming=beamforming)
 
     @property
     def frame_spec(self) -> object:
@@ -94,6 +95,8 @@ class ChannelsModel(A2AModel):
 
 class BehindBeamformer(Backend):
     """A denoiser's back end with the CPU's beamformer before it. It is the reference for a graph that has its own."""
+
+    manifest: ChannelsManifest
 
     def __init__(self, denoiser: Backend, beamforming: Beamforming) -> None:
         from usct_edge.runtime.channels.beamformer import beamformer_for  # Importing Numba is slow.

@@ -40,7 +40,7 @@ def _dicom_cine() -> type[Clip]:
 class A2AModel(Model[A2AEngine]):
     """A2A's reader, result formats, cine brightness and update check."""
 
-    manifest_type = A2AManifest
+    manifest_type: ClassVar[type[A2AManifest]] = A2AManifest
     engine_type = A2AEngine
     frames_are_images = True
     takes_channels = True

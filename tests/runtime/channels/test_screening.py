@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tests.support import echoes
 from tests.support.iq_scenes import error_db
 from usct_edge.runtime import Channels, FrameError, beamform, open_channels
+from usct_edge.runtime.channels.screening import screened
 
 
 @pytest.fixture
@@ -31,6 +35,19 @@ def test_a_shadow_and_unequal_gains_are_not_failures(frame):
     gains = np.random.default_rng(2).uniform(0.6, 1.4, 32) * 10 ** (-np.linspace(-1, 1, 32).clip(0))
     health = beamform(frame * gains.astype(np.float32)).health
     assert health.dead_channels == health.noisy_channels == health.dead_transmits == []
+
+
+@given(st.integers(0, 1000))
+def test_a_few_wires_in_water_make_no_channel_fail(tmp_path_factory, seed):
+    rng = np.random.default_rng(seed)
+    elements_m = echoes.array_m(radius_m=rng.choice([None, 0.02]))
+    delays_s = np.where(np.eye(32)[rng.choice(32, 3)], 0, np.nan)
+    scan = echoes.plain_form(elements_m, delays_s, **echoes.speckle(seed, rng.integers(1, 5)))
+    scan["channels"] += rng.normal(0, rng.choice([0, 1e-3]) * scan["channels"].max(), scan["channels"].shape)
+    np.savez(path := tmp_path_factory.mktemp("wires") / "scan.npz", **scan)
+    with open_channels(path) as frames:
+        health = screened(frames[0])[1]
+    assert health.dead_channels == health.noisy_channels == []
 
 
 def test_elements_that_are_off_by_design_are_not_dead(saved, tissue):

@@ -89,7 +89,7 @@ def _incident(probe: Probe, transmit: int, at_m: Points) -> tuple[NDArray[np.flo
 
 def _spreading(probe: Probe, offsets_m: Points) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the distances from an element, and its response there: cylindrical spreading times its directivity."""
-    distance_m = abs(offsets_m)
+    distance_m = np.hypot(offsets_m.real, offsets_m.imag)
     wavelength_m = SPEED_M_S / probe.centre_hz
     sine = (offsets_m.real / distance_m).astype(np.float32)
     directivity = np.sinc((probe.pitch_m - KERF_M) / wavelength_m * sine) * offsets_m.imag / distance_m
