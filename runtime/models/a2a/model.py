@@ -12,7 +12,7 @@ from usct_edge.runtime.channels.beamforming import Channels
 from usct_edge.runtime.core.errors import FrameError
 from usct_edge.runtime.engines.outcome import Served
 from usct_edge.runtime.models.a2a import formats
-from usct_edge.runtime.models.a2a.checks import Health
+from usct_edge.runtime.models.a2a.checks import Health, as_pairs
 from usct_edge.runtime.models.a2a.engine import A2AEngine
 from usct_edge.runtime.models.a2a.frames import Scan, open_scan
 from usct_edge.runtime.models.a2a.manifest import A2AManifest
@@ -99,7 +99,7 @@ class A2AModel(Model[A2AEngine]):
 
     def trainer_frame(self, served: Served) -> NDArray[Any]:
         assert isinstance(served.result, Result)
-        return served.result.input_pairs(served.frame.samples)
+        return served.frame.samples if served.result.beamformed is None else served.result.beamformed
 
     def harm_of_update(self, updated: A2AEngine, recent: Served) -> str | None:
         """Return why the update must not serve, if it fails on a recent frame's brightest patch or changes its level.
@@ -115,7 +115,7 @@ class A2AModel(Model[A2AEngine]):
         try:
             samples = recent.frame.samples
             is_channels = isinstance(samples, Channels)
-            updated_iq = updated(samples).iq[patch] if is_channels else updated(self.trainer_frame(recent)[patch]).iq
+            updated_iq = updated(samples).iq[patch] if is_channels else updated(as_pairs(samples)[patch]).iq
         except FrameError as error:
             return f"The update fails on a recent frame. {error}"
         with np.errstate(divide="ignore"):

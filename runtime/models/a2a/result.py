@@ -63,15 +63,12 @@ class Result:
 
     def unprocessed(self, samples: NDArray[Any], grid: Grid | None) -> Image:
         """Return the B-mode of the input `samples` before denoising, on the same scale as this result."""
-        envelope = np.hypot(*np.moveaxis(self.input_pairs(samples).mean(0, np.float32), 2, 0))
+        pairs = checks.as_pairs(samples if self.beamformed is None else self.beamformed)
+        envelope = np.hypot(*np.moveaxis(pairs.mean(0, np.float32), 2, 0))
         if self.depth_gain_db is not None:
             envelope *= 10 ** (self.depth_gain_db / 20)
         share = (envelope / self.reference).clip(10 ** (-self.dynamic_range_db / 20))
         return replace(self.image(grid), values=20 * np.log10(share), title="Raw")
-
-    def input_pairs(self, samples: NDArray[Any]) -> NDArray[Any]:
-        """Return the (N, H, W, 2) IQ that was denoised to give this result, from the frame's own `samples`."""
-        return checks.as_pairs(samples if self.beamformed is None else self.beamformed)
 
     def with_depth_gain(self, gain_db: NDArray[np.float32]) -> "Result":
         """Return a copy whose B-mode has this (H, 1) gain."""

@@ -109,7 +109,7 @@ def test_bare_frames_by_pipe_and_http_are_like_the_sample_scan(saved, tissue, tm
     assert error_db(np.load(tmp_path / "piped" / lines(tmp_path / "piped")[1]["files"]["npy"]), expected.iq) < -80
     with Service(tmp_path, "a2a", "--channels-like", path) as service:
         assert error_db(service.client(other, "P")[0], expected.iq) < -80
-        assert error_db(service.client.recent("P")[0] @ [1, 1j], expected.beamformed) < -80
+        assert error_db(service.client.recent("P")[0], expected.beamformed) < -80
         with pytest.raises(FrameError, match=r"RF of \(3, \d+, 32\)"):
             service.client(other[:2])
 

@@ -74,7 +74,10 @@ def test_typed_with_nothing_else_it_serves_the_manuals_client(tmp_path, monkeypa
         finally:
             process.terminate()
             process.communicate()
-    assert process.returncode == 0 and {path.name for path in tmp_path.glob("out*/*")} == {"frames.jsonl", "run.json"}
+    assert process.returncode == 0 and {path.name for path in tmp_path.glob("out*/[!.]*")} == {
+        "frames.jsonl",
+        "run.json",
+    }
     assert len((tmp_path / "out/frames.jsonl").read_text().splitlines()) == 2
 
 

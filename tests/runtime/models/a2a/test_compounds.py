@@ -6,6 +6,7 @@ import pytest
 from tests.support import echoes
 from tests.support.iq_scenes import complex_noise, error_db, scene
 from usct_edge.runtime import load, open_channels, open_iq
+from usct_edge.runtime.models.a2a.checks import as_pairs
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def test_over_eight_transmits_are_grouped_with_their_compound_kept(denoiser, tmp
     np.save(tmp_path / "iq.npy", stack.transpose(1, 2, 0))
     with open_iq(tmp_path / "iq.npy") as frames:
         result = denoiser(frames[0])
-    assert len(result.iq) == groups and error_db(result.input_pairs(stack).mean(0) @ [1, 1j], stack.mean(0)) < -100
+    assert len(result.iq) == groups and error_db(as_pairs(stack).mean(0) @ [1, 1j], stack.mean(0)) < -100
     assert error_db(result.iq.mean(0), stack.mean(0)) < -15
 
 
