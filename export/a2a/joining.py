@@ -19,7 +19,7 @@ from usct_edge.runtime.models.a2a.from_channels import BehindBeamformer, Channel
 from usct_edge.runtime.models.a2a.manifest import A2AManifest
 from usct_edge.runtime.models.loading import load
 
-MAX_WEIGHTS = 1 << 26  # elements x pixels; a graph of this size needs about 4 GB
+MAX_WEIGHTS = 1 << 25  # elements x pixels; ONNX Runtime needs about 8 GB for a graph of this size
 
 
 def export_with_beamformer(source: Path, beamforming: Beamforming, output: Path) -> Difference:

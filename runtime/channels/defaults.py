@@ -49,7 +49,12 @@ def beamforming_of(
     most = min(limits.MAX_DELAYS // transmits, limits.MAX_WEIGHTS // elements, limits.MAX_IMAGE_SAMPLES // apertures)
     if pixels > most:
         raise ValueError(f"its grid has {pixels:,} pixels, where the limit is {most:,}; pass a smaller --grid")
-    _require_echoes_from(grid, sequence)
+    if unrecorded_share(grid, sequence) == 1:
+        first_m, last_m = sequence.depths_m
+        raise ValueError(
+            f"its samples hold the depths from {1e3 * max(0, first_m):.1f} to {1e3 * last_m:.1f} mm, and no pixel of "
+            "the grid lies there; check the grid and start_time_s"
+        )
     return Beamforming(sequence, grid, f_number, apertures, negate_q and sequence.is_iq)
 
 
@@ -101,14 +106,11 @@ def _default_f_number(sequence: PulseSequence, grid: Grid) -> float:
     return 0.0 if _is_phased(sequence) or grid.apex_m is not None else LINEAR_F_NUMBER
 
 
-def _require_echoes_from(grid: Grid, sequence: PulseSequence) -> None:
-    """Raise ValueError if the whole grid lies behind the array, or outside the recorded depths."""
-    x_m, z_m = (at[:: 1 + len(at) // 64, :: 1 + at.shape[1] // 64, None] for at in grid.positions_m())
+def unrecorded_share(grid: Grid, sequence: PulseSequence) -> float:
+    """Return the share of the grid that lies behind the array, or outside the recorded depths of every element."""
+    rows_m, columns = (axis[:: 1 + len(axis) // 32] for axis in (grid.rows_m, grid.columns))
+    x_m, z_m = (at[..., None] for at in Grid(rows_m, columns, grid.apex_m).positions_m())
     x_m, z_m = x_m - sequence.element_x_m, z_m - sequence.element_z_m
     first_m, last_m = sequence.depths_m
     distances_m = np.hypot(x_m, z_m)
-    if not ((first_m <= distances_m) & (distances_m <= last_m) & (z_m > 0)).any():
-        raise ValueError(
-            f"its samples hold the depths from {1e3 * max(0, first_m):.1f} to {1e3 * last_m:.1f} mm, and no pixel of "
-            "the grid lies there; check the grid and start_time_s"
-        )
+    return 1 - float(((first_m <= distances_m) & (distances_m <= last_m) & (z_m > 0)).any(2).mean())

@@ -20,7 +20,7 @@ RANGES = {  # A value outside its range is in another unit.
     "radius_m": (1e-3, 1),
     "element_x_m": (-0.5, 0.5),
     "element_z_m": (-0.5, 0.5),
-    "angles_rad": (-1.4, 1.4),
+    "angles_rad": (-0.8, 0.8),  # A steeper plane wave is far more often a small angle in degrees.
     "angles_deg": (-80, 80),
     "sources_m": (-100, 100),
     "tx_delays_s": (-1e-3, 1e-3),

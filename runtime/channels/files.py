@@ -11,7 +11,7 @@ import msgspec
 from numpy.typing import ArrayLike
 
 from usct_edge.runtime.channels.beamforming import Beamforming, Channels
-from usct_edge.runtime.channels.defaults import beamforming_of
+from usct_edge.runtime.channels.defaults import beamforming_of, unrecorded_share
 from usct_edge.runtime.channels.facts import Facts, require_within_limits, sequence_of
 from usct_edge.runtime.channels.forms import plain
 from usct_edge.runtime.channels.forms.recording import Arrays, Recording
@@ -21,6 +21,7 @@ from usct_edge.runtime.core.errors import UsctError, reading
 from usct_edge.runtime.readers.arrays import describe, distinct, open_arrays
 
 KIND = "channel data"
+MAX_UNRECORDED_SHARE = 0.2
 SEE_DOCS = "See docs/channel-files.md."
 
 _warn_once = lru_cache(logging.getLogger(__name__).warning)
@@ -47,9 +48,14 @@ class ChannelFrames:
                 f"Or write them in a TOML file, and pass that as --sequence. {SEE_DOCS}"
             )
         sequence = sequence_of(facts, recording.shape, recording.is_iq)
-        if like and (difference := sequence.difference_from(like.sequence)):
+        difference = like and sequence.difference_from(like.sequence)
+        if like and recording.is_iq and facts.negate_q is not None and bool(facts.negate_q) != like.negate_q:
+            difference = "its sign of Q"
+        if difference:
             raise UsctError(f"{label} differs in {difference} from the scan that this run's beamformer was made for.")
         self._stated = like or beamforming_of(sequence, options, recording.grid, bool(facts.negate_q))
+        if (share := unrecorded_share(self._stated.grid, sequence)) > MAX_UNRECORDED_SHARE:
+            _warn_once(f"The samples do not reach {share:.0%} of the grid, which is left black.")
         self._is_sign_known = bool(like) or not recording.is_iq or facts.negate_q is not None
         self.grid = self._stated.grid
         self.image_shape = self._stated.image_shape

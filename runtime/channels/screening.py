@@ -24,6 +24,8 @@ FAILED_BANDS = 2
 DEAD_GROUP_DB = -30.0  # A group of channels that is too wide for that test is compared with the whole array.
 MAX_FAILED_SHARE = 0.5
 MAX_CLIPPED_SHARE = 0.02  # A scanner's strongest echoes often saturate, and the image stays usable.
+OFFSET_SIGMAS = 5  # An offset that all channels share must be this many standard errors.
+OWN_OFFSET_SHARE = 0.25  # One channel's own offset must have this share of its echoes' power.
 MIN_GAP_SAMPLES = 4
 MIN_FILL = 0.5  # the share of non-zero samples beside a gap; faint integers are often zero by chance
 
@@ -46,7 +48,8 @@ class ChannelHealth:
 def screened(frame: Channels) -> tuple[NDArray[np.float32], ChannelHealth]:
     """Return a frame as (transmit, sample, element, part) with its failed channels zeroed, and its health.
 
-    The last axis holds RF alone, or I and Q. Raises FrameError if the frame cannot give a trustworthy image.
+    The last axis holds RF alone, or I and Q less their offsets.
+    Raises FrameError if the frame cannot give a trustworthy image.
     """
     sequence = frame.beamforming.sequence
     samples = as_parts(frame, sequence)
@@ -63,7 +66,8 @@ def screened(frame: Channels) -> tuple[NDArray[np.float32], ChannelHealth]:
     if (share := np.count_nonzero(abs(some) >= 1 - 1e-4) / some.size) > MAX_CLIPPED_SHARE:
         problem = f"The frame is clipped: {share:.1%} of its samples lie at its peak."
         raise FrameError(Code.CLIPPED, problem, "Lower the gain or the transmit voltage.")
-    some -= np.einsum("tbsc->tbc", some)[:, :, None] / some.shape[2]
+    means = np.einsum("tbsc->tbc", some) / some.shape[2]
+    some -= means[:, :, None]
     power = np.einsum("tbsc,tbsc->tbc", some, some).reshape(len(some), BANDS, *samples.shape[2:]).sum(3)
     dead, noisy = _failed_channels(power, sequence.unused_elements)
     dead_transmits = np.flatnonzero(~power.any((1, 2))).tolist()
@@ -73,6 +77,8 @@ def screened(frame: Channels) -> tuple[NDArray[np.float32], ChannelHealth]:
         raise FrameError(
             Code.TOO_FEW_ELEMENTS, problem, "Check the connector. List any that are off in unused_elements."
         )
+    if sequence.is_iq and (offsets := _offsets(means, power / some.shape[2])).any():
+        samples = samples - peak * offsets
     if dead or noisy:
         samples = samples.copy() if np.may_share_memory(samples, frame) else samples
         samples[:, :, dead + noisy] = 0
@@ -116,6 +122,19 @@ def _require_intact(samples: NDArray[np.float32], echoes: NDArray[np.float32]) -
                 if fill > MIN_FILL and abs(rows[[start - 1, end]]).max((1, 2)).min() > 1e-3 * abs(rows).max():
                     problem = f"The frame has lost {end - start} samples of transmit {transmit}: they are zero."
                     raise FrameError(Code.LOST_SAMPLES, problem, "Check the transfer from the scanner.")
+
+
+def _offsets(means: NDArray[np.float32], variances: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the (element, 2) constants in I and Q that are too large to be chance, as from unsigned samples.
+
+    In IQ such a constant lies within the echoes' band, so no filter removes it. `means` is
+    (transmit, band, element x 2), and `variances` is (transmit, band, element).
+    """
+    offsets = np.median(means.mean(0), 0).reshape(-1, 2)
+    common = np.median(offsets, 0)
+    common *= abs(common) > OFFSET_SIGMAS * offsets.std(0) / np.sqrt(len(offsets))
+    is_own = np.square(offsets - common).sum(1) > OWN_OFFSET_SHARE * np.median(variances.mean(0), 0)
+    return np.where(is_own[:, None], offsets, common)
 
 
 def _failed_channels(power: NDArray[np.float32], unused: tuple[int, ...]) -> tuple[list[int], list[int]]:

@@ -50,7 +50,9 @@ binding = click.option(
     help="The CUDA binding that runs a TensorRT plan.",
 )
 key = click.option("--key", help="The array to read, if a file holds several suitable ones.")
-axes = click.option("--axes", help="The order of an IQ array's axes, if it is ambiguous, such as z,x,aperture,frame.")
+axes = click.option(
+    "--axes", help="The order of an array's axes, such as z,x,aperture,frame or sample,element,transmit,frame."
+)
 dynamic_range = click.option(
     "--dynamic-range",
     type=Number(1, WIDEST_RANGE_DB),

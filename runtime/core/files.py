@@ -20,7 +20,11 @@ PARTIAL = ".partial"
 def read_toml(path: Path, kind: type[Settings], name: str, remedy: str) -> Settings:
     """Decode a TOML file as the type `kind`. The error for a bad file calls it `name` and gives the `remedy`."""
     with reading(path, name, remedy):
-        if not (settings := msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ValueError("it is not in UTF-8, which TOML requires. Save it again with that encoding") from error
+        if not (settings := msgspec.toml.decode(text)):
             raise ValueError("it is empty, or has only comments. To use the defaults, give no file")
         return msgspec.convert(settings, kind)
 

@@ -15,6 +15,7 @@ from usct_edge.runtime.core.outputs import POWER
 from usct_edge.runtime.engines import selftest
 
 SAFE_POWER = 1e-22, 1e24  # Outside this range, the squares in a graph underflow or overflow in FP32.
+SILENCE_SAMPLES = 251
 
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
 
@@ -80,6 +81,8 @@ class Engine(ABC):
 
         The graph measures the frame's power, so the samples are scanned only if that is out of range or not finite.
         """
+        if not frame.flat[:: 1 + frame.size // SILENCE_SAMPLES].any():  # This refuses zeros before the graph runs.
+            normalised(frame, self.sample_axes)
         outputs = self.outputs(frame)
         if SAFE_POWER[0] < outputs[POWER].item() < SAFE_POWER[1]:
             return frame, outputs, 1.0

@@ -28,7 +28,7 @@ class Recording:
 
 
 class Form(NamedTuple):
-    """One file format. Its functions raise ValueError, with a clause that names the cause, for what they cannot read."""
+    """One file format. Its functions raise ValueError, with a clause on the cause, for what they cannot read."""
 
     find: Callable[[Arrays], list[str]]  # It returns each recording's name, for --key. It reads no frame.
     read: Callable[[Arrays, str], Recording]

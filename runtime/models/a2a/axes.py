@@ -16,7 +16,7 @@ USUAL: list[Axes] = [
 ]
 COMPOUNDED = (
     "A2A learns from the differences between transmits, so it needs the IQ of "
-    f"{MIN_APERTURES} or more sub-apertures before they are summed, or the channel data"
+    f"{MIN_APERTURES} or more sub-apertures before they are summed, or else channel data (--channels-like for a stream)"
 )
 CHANNEL_DATA = "Open it with open_channels, as docs/channel-files.md describes"
 

@@ -95,7 +95,8 @@ def as_pairs(frame: ArrayLike) -> NDArray[Any]:
         raise FrameError(
             Code.WRONG_TYPE,
             f"The frame holds {frame.dtype} values.",
-            "A2A needs IQ, with its phase: pass complex (N, H, W), or I and Q as (N, H, W, 2).",
+            "A2A needs IQ, with its phase: pass complex (N, H, W), or I and Q as (N, H, W, 2). "
+            "For channel data, pass --channels-like.",
         )
     if frame.ndim != 4:
         remedy = "Pass one frame at a time." if frame.ndim > 4 else f"{COMPOUNDED}."

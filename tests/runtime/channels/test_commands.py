@@ -73,7 +73,7 @@ def test_the_grid_is_the_options_or_else_the_files(saved, tissue, beamformed):
     [
         ({"centre_hz": None, "tx_delays_s": None}, (), "lacks: centre_hz, angles_rad or tx_delays_s"),
         ({"sampling_hz": 20}, (), "sampling_hz has the value 20"),
-        ({"tx_delays_s": None, "angles_rad": [-3, 0, 3]}, (), "angles_rad has the value -3"),
+        ({"tx_delays_s": None, "angles_rad": [-1, 0, 1]}, (), "angles_rad has the value -1"),
         ({"tx_delays_s": None, "angles_rad": [0, 0.1]}, (), "one for each transmit"),
         ({"sampling_hz": 10e6}, (), "cannot hold a band around 5 MHz"),
         ({"demodulation_hz": 5e6}, (), "it is real, but demodulation_hz"),
@@ -112,6 +112,18 @@ def test_bare_frames_by_pipe_and_http_are_like_the_sample_scan(saved, tissue, tm
         assert error_db(service.client.recent("P")[0], expected.beamformed) < -80
         with pytest.raises(FrameError, match=r"RF of \(3, \d+, 32\)"):
             service.client(other[:2])
+
+
+def test_a_stated_sign_of_q_that_is_not_the_samples_is_refused(cli, saved):
+    scan = echoes.tissue(is_iq=True)
+    sample, other = saved(scan, channels=scan["channels"].conj()), saved(scan, "other.npz", negate_q=False)
+    assert "sign of Q" in cli("run", "--engine", "a2a", "--input", other, "--channels-like", sample, status=2).stderr
+
+
+def test_a_sequence_in_another_encoding_is_refused_with_the_remedy(cli, saved, tissue, tmp_path):
+    (tmp_path / "probe.toml").write_text("pitch_m = 3e-4", "utf-16")
+    options = "--output", tmp_path / "iq.npz", "--sequence", tmp_path / "probe.toml"
+    assert "not in UTF-8" in cli("beamform", "--input", saved(tissue), *options, status=2).stderr
 
 
 def test_the_options_for_channels_are_refused_where_they_cannot_apply(cli, saved, tissue, tmp_path):

@@ -60,6 +60,15 @@ def test_elements_that_are_off_by_design_are_not_dead(saved, tissue):
         beamform(frames[0])
 
 
+@pytest.mark.parametrize(("common", "own"), [(0, 0), (0.2, 0), (300, 0), (1, 3)])
+def test_an_offset_in_iq_is_removed(saved, common, own):
+    with open_channels(saved(echoes.tissue(is_iq=True), negate_q=False)) as frames:
+        clean = frames[0]
+    offsets = common * (1 + 1j) + own * np.exp(2j * np.pi * np.random.default_rng(0).random(32))
+    error = error_db(beamform(clean + offsets * float(np.median(abs(clean)))).iq, beamform(clean).iq)
+    assert error < (-20 if common else -200)
+
+
 def test_a_silent_transmit_is_named(frame):
     frame[1] = 0
     assert beamform(frame).health.dead_transmits == [1]
