@@ -1,5 +1,6 @@
 """The layout's rules, and the package as it is installed."""
 
+import ast
 import os
 import re
 import shlex
@@ -121,3 +122,11 @@ def test_every_link_in_the_manual_leads_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (page, anchor)
     assert links > 50
+
+
+def test_whatever_a_benchmark_imports_from_the_package_exists():
+    nodes = [node for path in ROOT.glob("benchmarks/**/*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("usct_edge")]
+    assert len(imports) > 30
+    for node in imports:
+        exec(ast.unparse(node), {})

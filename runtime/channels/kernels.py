@@ -6,6 +6,9 @@ so the sum needs no gather. Each row is interpolated linearly at its own exact t
 rows' drift calls for: usually three.
 """
 
+import logging
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
@@ -24,9 +27,19 @@ TILE_COLUMNS = 16  # These columns read almost the same samples, which stay in t
 TAPS_AT_ONCE = 4
 MIN_SPAN = 3  # This many samples surround the times of rows that drift by less than one sample.
 U = np.uint64  # Numba tests every signed index for being negative, which prevents vectorisation.
+COMPILATION: dict[str, Any] = {"fastmath": {"contract", "nnan", "nsz"}, "error_model": "numpy"}
 
-kernel = numba.njit(fastmath={"contract", "nnan", "nsz"}, error_model="numpy", cache=True, nogil=True)
-inlined = numba.njit(fastmath={"contract", "nnan", "nsz"}, error_model="numpy", forceinline=True)
+inlined = numba.njit(forceinline=True, **COMPILATION)
+_warn_once = cache(logging.getLogger(__name__).warning)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function when it is first called, and cache its code on disk if there is a folder for that."""
+    try:
+        return numba.njit(cache=True, nogil=True, **COMPILATION)(function)
+    except RuntimeError:
+        _warn_once("No folder can hold the compiled beamformer, so each start compiles it. Set NUMBA_CACHE_DIR.")
+        return numba.njit(nogil=True, **COMPILATION)(function)
 
 
 @kernel

@@ -13,6 +13,7 @@ from usct_edge.runtime.core.errors import UsctError
 
 if TYPE_CHECKING:
     from usct_edge.runtime.commands.assembly import Run
+    from usct_edge.runtime.models.base import Model
     from usct_edge.runtime.stream.input_options import Input
 
 FORMATS_HELP = (
@@ -75,6 +76,8 @@ def command(
         if any(value is not None for value in channels) and not like and (not frame_source or frame_source.is_stream):
             raise UsctError("Channel data from a stream or over HTTP needs a sample scan. Pass --channels-like.")
         model = model_of(resources.enter_context(engine.load()), channels.checked(like))
+        if like:
+            _compile_beamformer(model)
         wanted = chosen_formats(formats, model.formats())
         model.require_formats(wanted)
         if frame_source and not frame_source.is_timed and any(kind.needs_times for kind in wanted.values()):
@@ -94,6 +97,17 @@ def command(
         facts, text = _run_to_end(run, frame_source, files)
     options.report(as_json, facts, text)
     sys.exit(1 if facts["rejected"] or facts["failed_writes"] else 0)
+
+
+def _compile_beamformer(model: "Model[Any]") -> None:
+    """Beamform one frame of zeros, so that the first live frame does not wait for seconds."""
+    import numpy as np
+
+    from usct_edge.runtime.channels.beamformer import beamformer_for
+
+    like = model.channel_options.like
+    assert like is not None
+    beamformer_for(like)(np.zeros((*like.sequence.shape, 1 + like.sequence.is_iq), np.float32))
 
 
 def _run_to_end(run: "Run", frame_source: "Input | None", files: list[Path]) -> tuple[dict[str, Any], str]:

@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter1d
 from usct_edge.runtime.models.mux.frames import by_path, open_frames
 from usct_edge.runtime.models.mux.geometry import Geometry
 from usct_edge.training.mux.data.dataset import read_map
-from usct_edge.training.mux.models.blocks import SMOOTHING_PERIODS
+from usct_edge.training.mux.models.tuning import DEFAULT
 from usct_edge.training.mux.simulation import fast_solver, reference_solver
 
 
@@ -35,7 +35,7 @@ def main():
     arguments, geometry = parser.parse_args(), Geometry()
     with open_frames(arguments.waveforms, geometry) as frames:
         reference = by_path(frames[0], geometry).astype(np.float32)
-    sos, width = read_map(arguments.map, geometry), SMOOTHING_PERIODS * geometry.rate_mhz
+    sos, width = read_map(arguments.map, geometry), DEFAULT.smoothing_periods * geometry.rate_mhz
 
     def deepwave(name):
         return reference_solver.simulate(torch.from_numpy(sos), geometry, reference_solver.FIDELITIES[name]).numpy()

@@ -3,6 +3,7 @@
 import io
 import json
 import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -124,6 +125,15 @@ def test_a_sequence_in_another_encoding_is_refused_with_the_remedy(cli, saved, t
     (tmp_path / "probe.toml").write_text("pitch_m = 3e-4", "utf-16")
     options = "--output", tmp_path / "iq.npz", "--sequence", tmp_path / "probe.toml"
     assert "not in UTF-8" in cli("beamform", "--input", saved(tissue), *options, status=2).stderr
+
+
+def test_a_read_only_install_can_still_load_the_beamformer():
+    script = (
+        "from numba.core import caching; caching.CacheImpl._locator_classes.clear(); "
+        "from usct_edge.runtime.channels import kernels"
+    )
+    stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
+    assert stderr.count("NUMBA_CACHE_DIR") == 1
 
 
 def test_the_options_for_channels_are_refused_where_they_cannot_apply(cli, saved, tissue, tmp_path):
