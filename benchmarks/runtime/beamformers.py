@@ -20,6 +20,7 @@ from tests.support import echoes
 from tests.support.echoes import CENTRE_HZ, SPEED_M_S
 from usct_edge.runtime import ChannelOptions, Grid, beamform, load, open_channels
 
+END_TO_END = "ours, and denoised to a B-mode"
 SAMPLING_HZ = 4 * CENTRE_HZ
 
 
@@ -157,12 +158,14 @@ def compare(case, rivals, rounds, engine):
         with open_channels(path, options=ChannelOptions(grid=case.grid, f_number=case.f_number)) as frames:
             frame = frames[0]
     makers = {"ours": lambda *_: lambda: beamform(frame).iq.mean(0)} | {name: RIVALS[name] for name in rivals}
-    makers["ours, and denoised to a B-mode"] = lambda *_: lambda: 10 ** (engine(frame).bmode / 20)
+    makers[END_TO_END] = lambda *_: lambda: engine(frame).bmode
     calls, images, first_s = {}, {}, {}
     for name, make in makers.items():
         calls[name], set_up_s = timed(lambda make=make: make(case, iq))
         images[name], first_call_s = timed(calls[name])
         first_s[name] = set_up_s + first_call_s
+    ours = abs(images["ours"]).ravel()
+    likeness = {name: round(np.corrcoef(abs(images[name]).ravel(), ours)[0, 1], 3) for name in rivals}
     seconds = {name: [] for name in calls}
     for _ in range(rounds):  # They take turns, so that a busy moment slows all of them.
         for name, call in calls.items():
@@ -173,9 +176,9 @@ def compare(case, rivals, rounds, engine):
             "First image (s)": round(first_s[name], 2),
             "A frame (ms)": round(1e3 * np.median(seconds[name]), 1),
             "Times ours": round(np.median(seconds[name]) / np.median(seconds["ours"]), 1),
-            "Envelope's correlation": round(np.corrcoef(abs(image).ravel(), abs(images["ours"]).ravel())[0, 1], 3),
+            "Envelope's correlation": likeness.get(name),
         }
-        for name, image in images.items()
+        for name in calls
     ]
 
 

@@ -15,7 +15,6 @@ from usct_edge.runtime.channels.defaults import beamforming_of, unrecorded_share
 from usct_edge.runtime.channels.facts import Facts, require_within_limits, sequence_of
 from usct_edge.runtime.channels.forms import plain
 from usct_edge.runtime.channels.forms.recording import Arrays, Recording
-from usct_edge.runtime.channels.forms.registry import FORMS
 from usct_edge.runtime.channels.options import NO_OPTIONS, ChannelOptions
 from usct_edge.runtime.core.errors import UsctError, reading
 from usct_edge.runtime.readers.arrays import describe, distinct, open_arrays
@@ -101,6 +100,8 @@ def channels_in(
     path: Path, key: str | None, axes: str | None, options: ChannelOptions, opened: ExitStack
 ) -> ChannelFrames | None:
     """Open a file on `opened`, and return its channel data, or None if it has none, or none named `key`."""
+    from usct_edge.runtime.channels.forms.registry import FORMS  # A run on IQ need not import them.
+
     with reading(path, KIND, SEE_DOCS):
         arrays = opened.enter_context(open_arrays(path, with_sequence=True))
         forms = {name: form for form in FORMS.values() for name in form.find(arrays)}
