@@ -57,14 +57,14 @@ $(BIN)/python:
 	$(PIP) --no-deps --upgrade --target .venv/tensorrt/11 "tensorrt-cu13-bindings==11.4.0.106; $(ON_LINUX_X86)"
 	touch $@ .venv/runtime.ready
 
-# The recipe of the bundled model, which goes on from release 0.3.0's weights. It needs no GPU, and 50 GB under DATA.
+# The recipe of the bundled model, which goes on from release 0.3.0's weights. It needs no GPU, and 45 GB under DATA.
 # If it is stopped, the same command resumes it.
 DATA ?= build/model
 model: .venv/development.ready
-	$(BIN)/usct-edge simulate usct --output $(DATA)/phantoms --count 11000 --compact
+	$(BIN)/usct-edge simulate usct --output $(DATA)/phantoms --count 10256 --compact
 	git show 09c1f7a:runtime/bundled/mux.pt > $(DATA)/mux-0.3.0.pt
 	$(BIN)/usct-edge train mux --data $(DATA)/phantoms --continue-from $(DATA)/mux-0.3.0.pt --device cpu \
-		--epochs EPOCHS --learning-rate 0.002 --output $(DATA)/mux.pt
+		--epochs 27.5 --learning-rate 0.002 --output $(DATA)/mux.pt
 	cp $(DATA)/mux.pt runtime/bundled/mux.pt
 	$(BIN)/usct-edge export onnx mux --output runtime/bundled/mux.onnx --overwrite
 
