@@ -29,7 +29,7 @@ MIN_SPAN = 3  # This many samples surround the times of rows that drift by less 
 U = np.uint64  # Numba tests every signed index for being negative, which prevents vectorisation.
 COMPILATION: dict[str, Any] = {"fastmath": {"contract", "nnan", "nsz"}, "error_model": "numpy"}
 
-inlined = numba.njit(forceinline=True, **COMPILATION)
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(forceinline=True, **COMPILATION)
 _warn_once = cache(logging.getLogger(__name__).warning)
 
 

@@ -17,7 +17,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-intrinsic: Any = extending.intrinsic  # Its annotations describe the function that types a call, and not the call.
+# Numba's own annotations describe the function that types a call, and not the call.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 WIDTH = 16
 VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 FAST = ("fast",)
