@@ -20,7 +20,7 @@ test-cpus: .venv/development.ready
 	$(BASELINE) OMP_NUM_THREADS=2 $(BIN)/pytest $(PYTEST_FLAGS)
 
 # The cart's tests as JetPack 6 would run them: Python 3.10, NumPy 1.26, and no PyTorch.
-CART_TESTS := $(addprefix tests/runtime/,commands probes readers service stream writers models/mux/test_uncertainty.py \
+CART_TESTS := $(addprefix tests/runtime/,channels commands probes readers service stream writers models/mux/test_uncertainty.py \
 	backends/test_installs.py backends/test_jetson.py)
 test-cart: .venv-cart/ready
 	.venv-cart/bin/pytest $(CART_TESTS) -p no:cacheprovider $(PYTEST_FLAGS)

@@ -14,7 +14,7 @@ from benchmarks.training.a2a.rivals import local_wiener
 from usct_edge.runtime import open_iq
 from usct_edge.runtime.models.a2a.figures import side_by_side
 from usct_edge.training.a2a.scoring import metrics
-from usct_edge.training.a2a.scoring.regions import read_regions
+from usct_edge.training.a2a.scoring.regions import scored_regions
 
 NOISES = {"white, 0 dB": (0, 0), "white, 10 dB": (10, 0), "smoothed, 0 dB": (0, 1), "none": (200, 0)}
 PATCH = 6  # pixels, the standard deviation of the window that levels are compared over
@@ -40,7 +40,7 @@ if __name__ == "__main__":
     rows, pictures, grids = [], [], []
     for path in arguments.files:
         with open_iq(path) as frames:
-            iq, regions = frames[0], read_regions(path, frames.shape[1:])
+            iq, regions = frames[0], scored_regions(frames, None, ())
         pictures.append({"as measured": iq.mean(0)})
         grids.append(frames.grid)
         for name, noise in NOISES.items():

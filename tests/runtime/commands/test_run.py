@@ -68,7 +68,10 @@ def test_the_picture_shows_the_map_on_its_colour_scale(run, pair, tmp_path):
     run(tmp_path / "scan.npy", "--format", "npy, PNG,attention")
     files = {name: tmp_path / "out" / file for name, file in log(tmp_path)[0]["files"].items()}
     shades = np.array(Image.open(files["png"]))[TOP::2, LEFT::2][:401, :161]
-    np.testing.assert_allclose(1380 + shades * (320 / 253), np.load(files["npy"]).clip(1380, 1700), atol=1.3)
+    clear = shades <= 253  # The rest is the hatching of unsure places, which has a test of its own.
+    assert clear.mean() > 0.9
+    speeds = np.load(files["npy"]).clip(1380, 1700)
+    np.testing.assert_allclose(1380 + shades[clear] * (320 / 253), speeds[clear], atol=1.3)
     assert np.array(Image.open(files["attention"]).convert("L")).std() > 30
 
 
