@@ -26,8 +26,9 @@ test-cart: .venv-cart/ready
 	.venv-cart/bin/pytest $(CART_TESTS) -p no:cacheprovider $(PYTEST_FLAGS)
 
 # It is made by the manual's own steps for a Jetson, and then pointed at this tree.
+# Numba's cache stays out of the first install, where pip would leave it behind to hide this tree.
 .venv-cart/ready: pyproject.toml docs/install.md .ci/installs.py | .venv/development.ready
-	$(BIN)/python .ci/installs.py jetpack6 .venv-cart
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/numba $(BIN)/python .ci/installs.py jetpack6 .venv-cart
 	.venv-cart/bin/pip install --quiet --disable-pip-version-check --editable '.[jetpack6,viewers,test]'
 	touch $@
 
